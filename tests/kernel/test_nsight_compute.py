@@ -5,7 +5,7 @@ import io
 import shutil
 
 import pytest
-from support.captures import cli, problems, rows, write
+from support.captures import cli, problems, refusal, rows, write
 from support.kernels import call, finding, ids, inspect
 from support.nsight import page, sample
 
@@ -164,6 +164,63 @@ def test_a_page_that_a_spreadsheet_rewrote_in_part_keeps_its_numbers(tmp_path):
         inspect(write(tmp_path / "bare/k.csv", header))
 
 
+SIZES = "SELECT value FROM counters WHERE counter LIKE 'size%' ORDER BY counter"
+
+
+def sizes_page(path, kind, cells, separator=";"):
+    """One launch, with a metric that need not be whole for each cell."""
+    names, front = [f"size_{at}" for at in range(len(cells))], ["ID", "Process ID", "Kernel Name"]
+    table = [front + names, [0, 7, "k", *cells]]
+    if kind == "details":
+        table = [
+            [*front, "Metric Name", "Metric Value"],
+            *([0, 7, "k", *pair] for pair in zip(names, cells, strict=True)),
+        ]
+    return write(path, *(separator.join(f'"{cell}"' for cell in row) for row in table))
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "values"),
+    [
+        # The details page has two decimals, so three digits are a group.
+        ("details", ["90,23", "65,536", "1,491,586"], [90.23, 65_536, 1_491_586]),
+        ("details", ["90,23", "65,536", "1,487,113,75", "1,234,5"], [90.23, 65_536, 1_487_113.75, 1234.5]),
+        ("details", ["90.23", "65.536", "1.487.113,75"], [90.23, 65_536, 1_487_113.75]),
+        ("details", ["0,280", "90,230"], [0.28, 90.23]),
+        # The raw page has six, until a spreadsheet drops the zeros.
+        ("raw", ["22,600000", "65,536", "1,487,113.750000"], [22.6, 65_536, 1_487_113.75]),
+        ("raw", ["22,6", "1,421", "1.234", "1.491.586"], [22.6, 1.421, 1234, 1_491_586]),
+        ("raw", ["22.6", "1.421", "1,234", "12,34,567"], [22.6, 1.421, 1234, 1_234_567]),
+        ("raw", ["22,6", "1,491,586", "1,421E+3", "1 234,567"], [22.6, 1_491_586, 1421, 1234.567]),
+    ],
+)
+def test_a_number_is_read_by_its_own_marks_or_by_those_of_its_file(tmp_path, kind, cells, values):
+    assert [value for (value,) in rows(sizes_page(tmp_path / "k.csv", kind, cells), SIZES)] == values
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "cause"),
+    [
+        ("raw", ["1,421", "22,6", "1,491,586"], "mixes decimal commas"),
+        ("raw", ["1,421", "22,6", "89.86"], "mixes decimal commas"),
+        ("details", ["1,421", "0,283", "1,491,586"], "mixes decimal commas"),
+        ("raw", ["1,421", "24"], "no other number tells"),
+    ],
+)
+def test_a_number_that_its_file_does_not_decide_is_refused(tmp_path, kind, cells, cause):
+    message = refusal(sizes_page(tmp_path / "k.csv", kind, cells))
+    assert "size_0 as 1,421, which is 1421 or 1.421" in message
+    assert cause in message
+
+
+def test_a_count_is_whole_and_the_sign_for_other_numbers_may_come_late(tmp_path):
+    metrics = {"gpu__time_duration.sum": ("ns", "61,000"), "a.sum": ("", "1,491,586"), "b.avg": ("", "22,6")}
+    assert rows(raw_page(tmp_path / "a.csv", metrics), "SELECT duration_ns FROM dispatches") == [(61_000,)]
+    lines = [f"{at};7;{'k' * 100_000};{cell}" for at, cell in enumerate(["1,421", "2", "2", "2", "2,5"])]
+    late = write(tmp_path / "late.csv", "ID;Process ID;Kernel Name;size_0", *lines)
+    assert rows(late, "SELECT min(value) FROM counters") == [(1.421,)]
+
+
 def test_an_instruction_that_waits_for_its_pipe_is_not_blamed_on_a_load():
     """Nsight Compute gives this conversion of a loaded pixel the most samples, nearly all for a full queue."""
     reply = inspect(sample("sobelDouble"))
@@ -173,7 +230,7 @@ def test_an_instruction_that_waits_for_its_pipe_is_not_blamed_on_a_load():
     assert finding(reply, "fp64_arithmetic")["title"].endswith("(instructionMix.cu:110)")
 
 
-@pytest.mark.parametrize("count", ["1.234", "1,234", "1234.0"])
+@pytest.mark.parametrize("count", ["1.234", "1,234", "1234.0", "1234.000", "1,234,00"])
 def test_a_count_of_samples_is_whole_whatever_marks_its_thousands(tmp_path, count):
     lines = [
         "Kernel Name;k",

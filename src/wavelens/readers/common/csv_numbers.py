@@ -64,16 +64,6 @@ class NumberStyle:
         return (power - decimals > _COARSEST_POWER).fill_null(False)
 
 
-def number_in(cell: str, usual_mark: str) -> float | None:
-    """Read one cell. A spreadsheet rewrites only the cells that it took for numbers, so a cell's own mark wins."""
-    if cell.isdecimal() and len(cell) < 20:
-        return float(cell)
-    cell = re.sub(_SPACES, "", cell)
-    mark = _decimal_mark_in(cell, is_integer=False) or usual_mark
-    plain = cell.replace("." if mark == "," else ",", "").replace(",", ".")
-    return float(plain) if re.fullmatch(r"-?\d{1,99}(\.\d*)?([eE][-+]?\d{1,2})?", plain) else None
-
-
 def _decimal_mark_in(cell: str, is_integer: bool) -> str | None:
     """Return the decimal mark that this number implies, if it implies one."""
     if re.match(_AMBIGUOUS, cell) and (not is_integer or cell.endswith("000")):

@@ -3,32 +3,27 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, groupby, takewhile
+from itertools import chain, compress, groupby, takewhile
 
 from wavelens.model.problems import Fault
-from wavelens.readers.common.csv_numbers import number_in
 from wavelens.readers.common.input_file import InputFile
 from wavelens.readers.common.recognized import Recognized
 from wavelens.readers.common.sink import Sink
 from wavelens.readers.formats import Format
 from wavelens.readers.ncu.launches import Launch, add_launches, prefix_of
+from wavelens.readers.ncu.numbers import Numbers
 from wavelens.readers.ncu.samples import Sampled, add_samples
-from wavelens.readers.ncu.vocabulary import SHORT_STATES, in_base_units, metric_labelled, metrics_in_advice
+from wavelens.readers.ncu.vocabulary import SHORT_STATES, in_base_units, is_count, metric_labelled, metrics_in_advice
 from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.settings import MIB
 
 # The program's own output and ncu's progress come before the header.
 _METRICS = re.compile(rb'(?i)(?:^|[\r\n])[ ,;\t]*"? *ID *"? *([,;\t]) *"? *Process ID\b')
 _SAMPLES = re.compile(rb'(?i)\bAddress *"? *([,;\t]) *"? *Source\b')
-# Numbers follow the machine's locale. A comma that does not come before three digits is a decimal one.
-_DECIMAL_COMMA = re.compile(rb'[";\t][\d.]*\d,(\d\d?|\d{4,})[";\t\r\n]')
-# In a count, either mark before three digits can only be for thousands.
-_GROUPING = re.compile(r"[.,](?=\d{3}\b)")
 _IDENTITY = ("id", "process id", "kernel name")
-
-Number = Callable[[str], float | None]
+_COUNTED = re.compile(r"stall_\w+|instructions executed|.* excessive")
 
 
 def recognize(file: InputFile, format: Format) -> Recognized | None:
@@ -63,16 +58,17 @@ def _rows(file: InputFile, separator: str) -> Iterator[list[str]]:
             yield cells
 
 
-def _number_reader(file: InputFile) -> Number:
-    usual = "," if _DECIMAL_COMMA.search(file.head) else "."
-    # A metric with instances may list them in brackets after its total.
-    return lambda text: number_in(text.partition(" (")[0], usual)
-
-
 def _read_metrics(file: InputFile, separator: str, sink: Sink) -> None:
-    rows, number = _rows(file, separator), _number_reader(file)
+    rows = _rows(file, separator)
     headings = next(([cell.lower() for cell in row] for row in rows if "process id" in map(str.lower, row)), [])
-    launches = (_detailed if "metric name" in headings else _raw)(_records(headings, rows, sink), number)
+    is_details_page = "metric name" in headings
+
+    def cells() -> Iterator[str]:
+        measured = [heading == "metric value" or _is_metric(heading) for heading in headings]
+        return chain.from_iterable(compress(row, measured) for row in _rows(file, separator))
+
+    numbers = Numbers(file.name, separator, cells, is_details_page)
+    launches = (_detailed if is_details_page else _raw)(_records(headings, rows, sink), numbers)
     if not (first := next(launches, None)):
         raise WavelensError(f"{file.name} has no whole row with an ID and a Kernel Name.")
     add_launches(sink, chain([first], launches))
@@ -91,36 +87,42 @@ def _records(headings: list[str], rows: Iterator[list[str]], sink: Sink) -> Iter
             sink.problem(Fault.SHORT_ROW)
 
 
-def _raw(records: Iterable[dict[str, str]], number: Number) -> Iterator[Launch]:
+def _is_metric(heading: str) -> bool:
+    return "_" in heading and "triage" not in heading
+
+
+def _raw(records: Iterable[dict[str, str]], numbers: Numbers) -> Iterator[Launch]:
     units: dict[str, str] = {}
     for record in records:
         if not record.get("id"):
             units = record
             continue
-        cells = {name: text for name, text in record.items() if "_" in name and "triage" not in name}
-        numbers = {name: in_base_units(number(text), units.get(name, "")) for name, text in cells.items()}
-        yield _launch(record, {name: numbers[name] for name in cells if _is_number(cells[name], numbers[name])}, number)
+        metrics: dict[str, float | None] = {}
+        for name in filter(_is_metric, record):
+            metrics |= _measured(name, units.get(name, ""), record[name], numbers)
+        yield _launch(record, metrics, numbers)
 
 
-def _detailed(records: Iterable[dict[str, str]], number: Number) -> Iterator[Launch]:
+def _detailed(records: Iterable[dict[str, str]], numbers: Numbers) -> Iterator[Launch]:
     listed = (record for record in records if record.get("id"))
     for _, own in groupby(listed, lambda record: [record.get(key) for key in _IDENTITY]):
         metrics: dict[str, float | None] = {}
         advised: Counter[str] = Counter()
         for record in own:
             label, unit, text = (record.get(f"metric {part}", "") for part in ("name", "unit", "value"))
-            if label and _is_number(text, value := in_base_units(number(text), unit)):
-                metrics.setdefault(metric_labelled(label, unit), value)
+            if label and (name := metric_labelled(label, unit)) not in metrics:
+                metrics |= _measured(name, unit, text, numbers)
             advised.update(metrics_in_advice(record.get("rule description", "")))
-        yield _launch(record, {**advised, **metrics}, number)
+        yield _launch(record, {**advised, **metrics}, numbers)
 
 
-def _is_number(text: str, value: float | None) -> bool:
+def _measured(name: str, unit: str, text: str, numbers: Numbers) -> dict[str, float | None]:
     """A number that could not be measured counts too, unlike a setting such as CachePreferNone."""
-    return value is not None or text.lower() in ("", "n/a", "nan", "(!) n/a", "(!) nan")
+    value = in_base_units(numbers.read(text, name, is_count=is_count(name, unit)), unit)
+    return {name: value} if value is not None or text.lower() in ("", "n/a", "nan", "(!) n/a", "(!) nan") else {}
 
 
-def _launch(record: dict[str, str], metrics: dict[str, float | None], number: Number) -> Launch:
+def _launch(record: dict[str, str], metrics: dict[str, float | None], numbers: Numbers) -> Launch:
     """Add what the columns in front of the metrics say."""
     stated = {"launch__device_id": record.get("device", ""), "launch__stream_id": record.get("stream", "")}
     for name in ("block", "grid"):
@@ -128,7 +130,8 @@ def _launch(record: dict[str, str], metrics: dict[str, float | None], number: Nu
         stated |= {f"launch__{name}_dim_{axis}": size for axis, size in zip("xyz", sizes, strict=False)}
     version = zip(("major", "minor"), re.findall(r"\d+", record.get("cc", "")), strict=False)
     stated |= {f"device__attribute_compute_capability_{part}": digits for part, digits in version}
-    known = {name: value for name, text in stated.items() if (value := number(text)) is not None}
+    known = {name: numbers.read(text, name, is_count=True) for name, text in stated.items()}
+    known = {name: value for name, value in known.items() if value is not None}
     pid = re.fullmatch(r"(\d{1,9})([.,]0)?", record.get("process id", ""))
     return Launch(
         record["kernel name"], known | metrics, record.get("device__attribute_display_name"), pid and int(pid[1])
@@ -137,7 +140,8 @@ def _launch(record: dict[str, str], metrics: dict[str, float | None], number: Nu
 
 def _read_samples(file: InputFile, separator: str, sink: Sink) -> None:
     """With `--print-source cuda,sass`, each source line comes before its instructions."""
-    number, kernels = _number_reader(file), dict[str, dict[int, Sampled]]()
+    numbers = Numbers(file.name, separator, lambda: chain.from_iterable(_rows(file, separator)))
+    kernels: dict[str, dict[int, Sampled]] = {}
     code: dict[int, Sampled] = {}
     headings: list[str] = []
     path = line = ""
@@ -151,8 +155,11 @@ def _read_samples(file: InputFile, separator: str, sink: Sink) -> None:
             headings = [cell.lower() for cell in row]
         # Of the two columns named Source, the later holds the instruction.
         elif re.fullmatch(r"0x[\da-f]{1,16}", (record := dict(zip(headings, row, strict=False))).get("address", "")):
-            counts = {name: round(min(number(_GROUPING.sub("", text)) or 0, 2**48)) for name, text in record.items()}
-            states = {name[6:]: n for name, n in counts.items() if re.fullmatch(r"stall_\w+", name)}
+            read = {
+                name: numbers.read(record[name], name, is_count=True) for name in filter(_COUNTED.fullmatch, record)
+            }
+            counts = {name: round(min(count or 0, 2**48)) for name, count in read.items()}
+            states = {name[6:]: n for name, n in counts.items() if name.startswith("stall_")}
             sampled = Sampled(record.get("source", ""), f"{path}:{line}" if path and line else None)
             sampled.hits = counts.get("instructions executed", 0)
             sampled.excess_requests = sum(n for name, n in counts.items() if name.endswith(" excessive"))

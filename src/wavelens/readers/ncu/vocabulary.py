@@ -61,6 +61,8 @@ _IN_ADVICE = {
 _PREFIXES = {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
 _SECONDS = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1}
 _SCALED, _TIME = re.compile(r"([kmgtp])(?:byte|hz)s?"), re.compile(r"([num]?)s(?:econd)?")
+# These are whole numbers until a unit scales them.
+_COUNT = re.compile(r".*\.(sum|min|max)|launch__(grid|block|thread|shared|registers)_\w+|device__attribute_\w+")
 
 
 def metric_labelled(label: str, unit: str) -> str:
@@ -68,6 +70,10 @@ def metric_labelled(label: str, unit: str) -> str:
     if (label.lower(), unit) == ("memory throughput", "%"):
         return f"gpu__compute_memory_throughput{_OF_PEAK}elapsed"
     return _LABELLED.get(label.lower(), label)
+
+
+def is_count(name: str, unit: str) -> bool:
+    return bool(_COUNT.fullmatch(name)) and in_base_units(1, unit) == 1
 
 
 def metrics_in_advice(advice: str) -> dict[str, float]:
