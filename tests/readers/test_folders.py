@@ -120,7 +120,7 @@ def test_paths_that_hold_nothing(tmp_path):
         ("cpu.prof", bytes(8) + b"\x03" + bytes(15), "pprof -proto"),
         ("7_results.pftrace", b"\nQ2J\x10", "--output-format"),
         ("t.json", b'{"traceEvents": [{"ph": "X", "cat": "v8", "name": "gc", "ts": 1, "dur": 2}]}', "a Chrome trace"),
-        ("t.json", b'{"schemaVersion": 1, "traceEvents": [{"ph": "X", "cat": "npu", "ts": 1}]}', "a Chrome trace"),
+        ("t.json", b'{"deviceProperties": [], "traceEvents": [{"ph": "X", "cat": "npu", "ts": 1}]}', "a Chrome trace"),
         ("t.json", b'[{"cat" : "Kernel","name" :"model_loading_uri","args" : {"stream": 1}}]', "ONNX Runtime"),
         ("et.json", b'{"schema": "1.0.1", "pid": 5, "nodes": [{"name": "a"}]}', "execution trace"),
         ("sum.csv", b"Processing [a.sqlite]\nTime (%),Total Time (ns),Instances,Name\n65.1,2689,1,k\n", "nsys stats"),

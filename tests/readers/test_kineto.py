@@ -12,7 +12,7 @@ def raw_kernel(name, ts, dur):
 
 
 def raw_trace(*events):
-    return '{"schemaVersion": 1, "traceEvents": [\n' + ",\n".join(events) + "\n]}"
+    return '{"deviceProperties": [], "traceEvents": [\n' + ",\n".join(events) + "\n]}"
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,9 @@ def gpu_event(name, ts, dur, *, category="kernel", stream=7, device=0, **args):
 
 
 def kineto(path, events, **header):
-    return write(path, json.dumps({"schemaVersion": 1, **header, "traceEvents": events}, indent=1))
+    return write(
+        path, json.dumps({"schemaVersion": 1, "deviceProperties": [], **header, "traceEvents": events}, indent=1)
+    )
 
 
 def sqlite(path, script):

@@ -219,6 +219,6 @@ class Machine:
                 {"distributedInfo": {"rank": rank.number, "world_size": len(self.ranks)}} if len(self.ranks) > 1 else {}
             )
             (folder / f"rank{rank.number}.json").write_text(
-                json.dumps({"schemaVersion": 1, **job, "traceEvents": events})
+                json.dumps({"schemaVersion": 1, "deviceProperties": [], **job, "traceEvents": events})
             )
         return folder

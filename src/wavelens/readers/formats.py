@@ -54,12 +54,17 @@ _TRACES, _SQLITE, _ELF = "thread_trace.traces", rb"SQLite format 3\0", rb"\x7fEL
 _SNAPSHOT, _PICKLE, _PICKLE_NAMES = "torch_snapshot.reader", rb"\x80[\x02-\x05]", r"(?i).*\.(pickle|pkl)"
 _NSYS, _NCU = "Nsight Systems", "Nsight Compute"
 _CSV, _HEADINGS = "rocprof_csv.reader", _csv(rb"kernel.?name|timestamp|beginns|agent.type|gpu.arch")
-# Any Chrome trace has `traceEvents`. Kineto's has its own keys, categories or arguments, or no event to judge by.
+# Other tracers use Kineto's categories too, so it is known by its header, or by the arguments that it has always
+# written: the id of a host event, a GPU event's stream beside its launch, and the label of a process.
 _KINETO = _json(
-    rb'"(deviceProperties|distributedInfo|baseTimeNanoseconds)"\s*:|"schemaVersion"\s*:\s*1\s*,.{0,9999}"traceEvents"'
-    rb'|"cat"\s*:\s*"(kernel|cpu_op|user_annotation|python_function|(cuda|hip)_(runtime|driver)|gpu_mem(cpy|set))"'
-    rb'|"(correlation|External id|registers per thread)"\s*:|"traceEvents"\s*:(?!.*"ts")'
+    rb'"(deviceProperties"\s*:\s*\[|distributedInfo"\s*:\s*\{|baseTimeNanoseconds"\s*:)'
+    rb'|"([Ee]xternal id|Python id|Ev Idx)"\s*:|"labels"\s*:\s*"(CPU|GPU \d+)"'
+    rb'|"(stream|cb?id)"\s*:[^{}]{0,999}"correlation"\s*:|"correlation"\s*:[^{}]{0,999}"stream"\s*:'
+    # A trace with no event to judge by is reported as empty.
+    rb'|"traceEvents"\s*:(?!.*"ph")'
 )
+# Anyone may name a row GPU0. Only rpd names threads so, or describes each operation.
+_RPD = rb'\s*\[(.*"name"\s*:\s*"Hip \d+"|(?=.*"args"\s*:\s*\{\s*"desc").*"name"\s*:\s*"GPU\d+")'
 _JAX = _json(rb'"args"\s*:\s*\{\s*"name"\s*:\s*"[^"]{0,200}/(device:[GT]PU:\d|host:CPU)')
 # Other Perfetto traces lack rocprofv3's categories, or its annotation of each record's length.
 _PFTRACE = rb"\n(?=.*?delta_ns).*?(\x12|\xb2\x01).([a-z]+_api|kernel_dispatch|memory_copy)"
@@ -89,7 +94,7 @@ FORMATS = (
     Format("nsys-rep", "Nsight Systems report", _NSYS, "nsys.reader", b"NVIDIA Tegra Prof", names=r".*\.nsys-rep"),
     Format("rocprofv3-json", "rocprofv3 JSON", _V3, "rocprofv3_json.reader", _json(rb'"rocprofiler-sdk-tool"\s*:')),
     Format("rocprof-v1-json", "rocprof v1 JSON", _LEGACY, "roctracer_json", _json(rb'"(BeginNs|CPU H(IP|SA) API)"')),
-    Format("rpd-json", "rpd JSON", "rpd", "roctracer_json", rb'\s*\[.*"name"\s*:\s*"(GPU\d+|Hip \d+)"'),
+    Format("rpd-json", "rpd JSON", "rpd", "roctracer_json", _RPD),
     Format("pftrace", "rocprofv3 Perfetto", _V3, "pftrace.reader", _PFTRACE),
     Format("jax", "JAX trace", "JAX", "jax", _JAX),
     Format("kineto", "Kineto JSON", "PyTorch", "kineto.reader", _KINETO, has_cycles=True),
