@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from typing import Annotated
@@ -25,6 +26,9 @@ from wavelens.cli.commands import (
 )
 from wavelens.cli.help_page import HelpPage
 from wavelens.runtime.errors import UsageError, WavelensError, explain
+
+# These start none of the user's programs, which would inherit our settings for libraries.
+_ONLY_READ = {"report", "demo", "whatif", "compare", "ops", "memory", "kernels", "kernel", "stacks", "sql", "export"}
 
 app = typer.Typer(
     cls=HelpPage,
@@ -65,6 +69,9 @@ def main() -> None:
     # Collecting cycles among the libraries' own objects, at import and at exit, is a tenth of a short run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if _ONLY_READ.intersection(sys.argv[1:2]):
+        # We multiply no matrices, and each of OpenBLAS's threads spins for a tenth of a second once NumPy loads.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     run(sys.argv[1:])
 
 

@@ -6,8 +6,6 @@ import sys
 from contextlib import suppress
 
 from wavelens.cloud.rental import Rental, load_rental
-from wavelens.cloud.settings import load_settings
-from wavelens.cloud.tokens import main_token
 from wavelens.runtime.errors import WavelensError
 
 # -P keeps the user's project out of the import path.
@@ -34,6 +32,11 @@ def revive() -> None:
     """After a restart of this machine, put a saved lease under watch again."""
     # A command that has nothing to do with renting must not fail over this.
     with suppress(WavelensError, OSError):
+        if not (rental := load_rental()):
+            return
+        from wavelens.cloud.settings import load_settings
+        from wavelens.cloud.tokens import main_token
+
         # A watchdog without the means would keep out one that has them.
-        if (rental := load_rental()) and main_token() and load_settings().api_url == rental.api_url:
+        if main_token() and load_settings().api_url == rental.api_url:
             keep_watch(rental)

@@ -82,8 +82,11 @@ class _DataUnpickler(pickle.Unpickler):
 def code_digest() -> str:
     """A hash of this package's source. It is part of every key, so other code never serves its results as ours."""
     digest = hashlib.sha256()
-    for module in sorted(map(str, _PACKAGE.rglob("*.py"))):
-        digest.update(Path(module).read_bytes())
+    # Every command waits for this, and pathlib takes three times as long.
+    modules = (f"{folder}/{name}" for folder, _, names in os.walk(_PACKAGE) for name in names if name.endswith(".py"))
+    for module in sorted(modules):
+        with io.FileIO(module) as source:
+            digest.update(source.read())
     return digest.hexdigest()
 
 

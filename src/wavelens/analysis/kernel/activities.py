@@ -2,9 +2,12 @@
 
 import re
 from collections import Counter
+from typing import TYPE_CHECKING
 
-from wavelens.analysis.kernel.listing import Costed
 from wavelens.hardware.mnemonics import instruction_class, is_sass
+
+if TYPE_CHECKING:
+    from wavelens.analysis.kernel.listing import Costed
 
 # The other activities are waits.
 EXECUTING = ("vector", "matrix", "scalar", "nop", "branch")
@@ -29,7 +32,7 @@ _BY_NVIDIA_REASON = {
 }
 
 
-def activities_of(own: Costed, text: str, awaited: str | None) -> Counter[str]:
+def activities_of(own: "Costed", text: str, awaited: str | None) -> Counter[str]:
     """`text` is that of the instruction, or of the wait whose samples it got. `awaited` is the class of its load."""
     kind = instruction_class(text)
     if is_sass(text):
@@ -45,7 +48,7 @@ def activities_of(own: Costed, text: str, awaited: str | None) -> Counter[str]:
     return Counter({name: own.cost} if name else {})
 
 
-def _by_reason(own: Costed, kind: str, awaited: str | None) -> Counter[str]:
+def _by_reason(own: "Costed", kind: str, awaited: str | None) -> Counter[str]:
     """NVIDIA's instructions wait for their own operands, and each sample says why."""
     executing = kind if kind in EXECUTING else "scalar"
     names = _BY_NVIDIA_REASON | dict.fromkeys(

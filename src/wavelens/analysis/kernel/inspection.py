@@ -4,11 +4,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
-from wavelens.analysis.kernel.costs import Costs
 from wavelens.analysis.kernel.counters import Metrics, Pass, blank_dispatches, metrics_of, passes_of
 from wavelens.analysis.kernel.launches import Launches, gpus_of, launches_of
-from wavelens.analysis.kernel.listing import measured_listing
 from wavelens.analysis.kernel.memory_path import Level, memory_path
 from wavelens.analysis.kernel.resources import Halving, Usage, register_halving, usage_of
 from wavelens.analysis.kernel.roofline import Roofline, roofline_of
@@ -18,6 +17,9 @@ from wavelens.hardware.occupancy import Occupancy, family_of, occupancy
 from wavelens.model.compiled import CompiledKernel
 from wavelens.model.database import Database
 from wavelens.model.kernel_names import UNNAMED, KernelName
+
+if TYPE_CHECKING:
+    from wavelens.analysis.kernel.costs import Costs
 
 _MOST_EXAMINED, _LEAST_SHARE = 50, 0.02
 # The older kernel CSV has the whole of a launch's LDS, and is told apart by having no registers.
@@ -55,7 +57,7 @@ class Inspection:
     compiled: CompiledKernel | None
     # The path of the code object.
     file: str | None
-    costs: Costs | None
+    costs: "Costs | None"
 
     @cached_property
     def gpu(self) -> Gpu:
@@ -148,8 +150,7 @@ def inspect(
         gpu = gpus.get((shapes[0].run, shapes[0].device), gpus[None, None])
         gpu = replace(gpu, architecture=gpu.architecture or architecture)
         compiled, file = compiled_for(database, kernel, gpu.architecture)
-        listing = measured_listing(database, kernel) if row.cost else None
-        costs = Costs(listing, gpu.architecture) if listing else None
+        costs = _costs_of(database, kernel, gpu.architecture) if row.cost else None
         found.append(
             [
                 Inspection(
@@ -170,6 +171,15 @@ def inspect(
             ]
         )
     return found
+
+
+def _costs_of(database: Database, kernel: str | None, architecture: str | None) -> "Costs | None":
+    # Few captures have costs by instruction, so the others do not load their analysis.
+    from wavelens.analysis.kernel.costs import Costs
+    from wavelens.analysis.kernel.listing import measured_listing
+
+    listing = measured_listing(database, kernel)
+    return Costs(listing, architecture) if listing else None
 
 
 def compiled_for(

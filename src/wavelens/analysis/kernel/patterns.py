@@ -3,10 +3,13 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from wavelens.analysis.kernel.costs import Costs
 from wavelens.hardware.instruction_work import bytes_per_lane, can_be_wider, is_load
 from wavelens.hardware.mnemonics import instruction_class
+
+if TYPE_CHECKING:
+    from wavelens.analysis.kernel.costs import Costs
 
 # Each pattern has AMD's spelling and then NVIDIA's.
 _FP64 = r"v_(?!cvt|mfma)\w+_f64|\bD(ADD|MUL|FMA|SETP|MNMX)\b"
@@ -34,7 +37,7 @@ class DoublePrecision:
     is_accidental: bool
 
 
-def double_precision(costs: Costs) -> DoublePrecision:
+def double_precision(costs: "Costs") -> DoublePrecision:
     arithmetic, widened, narrowed, from_integer, to_integer = (
         _matching(costs, costs.live, pattern) for pattern in (_FP64, _WIDENS, _NARROWS, _FROM_INTEGER, _TO_INTEGER)
     )
@@ -45,7 +48,7 @@ def double_precision(costs: Costs) -> DoublePrecision:
     )
 
 
-def divisions_in_loops(costs: Costs) -> list[int]:
+def divisions_in_loops(costs: "Costs") -> list[int]:
     """Return a position for each. Where the divisor never changes, its reciprocal is taken before the loop."""
     looped = [position for position in costs.live if position in costs.looped]
     if not (reciprocals := _matching(costs, costs.live, _RECIPROCAL)):
@@ -57,7 +60,7 @@ def divisions_in_loops(costs: Costs) -> list[int]:
     return products[: len(corrections) // 2] or _matching(costs, looped, _SCALAR_CORRECTION)[1::2]
 
 
-def narrow_loads(costs: Costs) -> list[int]:
+def narrow_loads(costs: "Costs") -> list[int]:
     """Return the global loads of the loops, or else of the kernel, that move up to 4 bytes a lane, if most do."""
     texts = {position: costs.instructions[position].text for position in costs.live}
     loads = [
@@ -70,6 +73,6 @@ def narrow_loads(costs: Costs) -> list[int]:
     return narrow if len(narrow) >= _MOST_LOADS * len(loads) else []
 
 
-def _matching(costs: Costs, positions: Iterable[int], pattern: str) -> list[int]:
+def _matching(costs: "Costs", positions: Iterable[int], pattern: str) -> list[int]:
     search = re.compile(pattern).search
     return [position for position in positions if search(costs.instructions[position].text)]

@@ -1,12 +1,16 @@
 """Checks of how a kernel's lanes are spread over LDS banks and cache lines, from counters."""
 
-from wavelens.analysis.kernel.costs import Place
+from typing import TYPE_CHECKING
+
 from wavelens.analysis.kernel.inspection import Inspection
 from wavelens.analysis.kernel.roofline import L1, L2, LDS_TIME, MEMORY_BANDWIDTH, MEMORY_UNIT
 from wavelens.diagnosis.finding import Finding
 from wavelens.diagnosis.kernel.bounds import compute_bound
 from wavelens.diagnosis.kernel.checks import avoidable_share, finding_of, mention, trusted_ratios
 from wavelens.hardware.mnemonics import instruction_class
+
+if TYPE_CHECKING:
+    from wavelens.analysis.kernel.costs import Place
 
 _CONFLICTS_PER_ACCESS = 0.1
 # The widest LDS access keeps the banks busy for this long with no conflict: 64 lanes of 16 bytes, 128 bytes a cycle.
@@ -101,7 +105,7 @@ def uncoalesced_access(kernel: Inspection) -> Finding | None:
     )
 
 
-def _most_wasteful(kernel: Inspection, kind: str) -> tuple[str, Place | None]:
+def _most_wasteful(kernel: Inspection, kind: str) -> "tuple[str, Place | None]":
     """Return a clause that names the instruction of one class with most requests to spare, where those are known."""
     listed = enumerate(kernel.costs.instructions if kernel.costs else ())
     excess = {at: each.excess_requests or 0 for at, each in listed if instruction_class(each.text) == kind}

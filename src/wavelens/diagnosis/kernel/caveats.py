@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from wavelens.analysis.kernel.costs import Costs
 from wavelens.analysis.kernel.counters import LONG_DISPATCH_NS, Metrics
 from wavelens.analysis.kernel.inspection import Inspection
 from wavelens.analysis.kernel.roofline import MEMORY_BANDWIDTH
@@ -13,6 +13,9 @@ from wavelens.hardware.counter_metrics import NEVER_ZERO
 from wavelens.hardware.occupancy import family_of
 from wavelens.hardware.wording import reworded
 from wavelens.runtime.text import counted, shortened, some_of
+
+if TYPE_CHECKING:
+    from wavelens.analysis.kernel.costs import Costs
 
 _MOST_NAMED = 6
 
@@ -66,7 +69,7 @@ def _about_launch(kernel: Inspection) -> Iterator[str]:
         yield "A compile report holds the compiler's static facts; nothing in it was measured."
 
 
-def _about_costs(costs: Costs) -> Iterator[str]:
+def _about_costs(costs: "Costs") -> Iterator[str]:
     for line, count in costs.catch_alls.items():
         yield (
             f"{shortened(line.rpartition('/')[2], 100)} has {count:,} of the {len(costs.instructions):,} instructions, "

@@ -1,8 +1,8 @@
 """What the checks of one kernel, with one launch shape, have in common."""
 
 from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING
 
-from wavelens.analysis.kernel.costs import Costs
 from wavelens.analysis.kernel.counters import EMPTY_KERNEL_NS
 from wavelens.analysis.kernel.inspection import Inspection
 from wavelens.analysis.kernel.roofline import Roofline
@@ -12,6 +12,9 @@ from wavelens.hardware.mnemonics import is_sass, mnemonic_of
 from wavelens.hardware.wording import reworded
 from wavelens.model.categories import COLLECTIVE
 from wavelens.runtime.text import shortened
+
+if TYPE_CHECKING:
+    from wavelens.analysis.kernel.costs import Costs
 
 # Percentages of a peak, as in Nsight Compute's speed-of-light rule.
 AT_ROOF, FAR_FROM_ROOF = 80, 60
@@ -62,7 +65,7 @@ def trusted_ratios(kernel: Inspection) -> dict[str, float]:
     return kernel.metrics.ratios if kernel.metrics and trusted_roofline(kernel) is not None else {}
 
 
-def measured_costs(kernel: Inspection) -> Costs | None:
+def measured_costs(kernel: Inspection) -> "Costs | None":
     return kernel.costs if kernel.costs and kernel.costs.is_measured else None
 
 
@@ -85,7 +88,7 @@ def is_the_runtimes(kernel: Inspection) -> bool:
     return kernel.category == COLLECTIVE or kernel.label.startswith("__amd_rocclr_")
 
 
-def mention(costs: Costs, position: int) -> str:
+def mention(costs: "Costs", position: int) -> str:
     """Return an instruction's mnemonic, with its line or else its address."""
     line, place = costs.lines[position], costs.place(position)
     where = shortened(line.rpartition("/")[2], 80) if line else place.address

@@ -1,7 +1,8 @@
 """Checks of a kernel's instructions, which need no run. Where there are costs or counters, they give the saving."""
 
+from typing import TYPE_CHECKING
+
 from wavelens.analysis.kernel import patterns
-from wavelens.analysis.kernel.costs import Costs
 from wavelens.analysis.kernel.inspection import Inspection
 from wavelens.analysis.kernel.roofline import FP64_TIME, MEMORY_BANDWIDTH, SM_THROUGHPUT, VECTOR_FLOPS, VECTOR_TIME
 from wavelens.diagnosis.finding import Finding
@@ -18,6 +19,9 @@ from wavelens.diagnosis.kernel.checks import (
 )
 from wavelens.hardware.instruction_work import WIDEST_BYTES, bytes_per_lane
 from wavelens.runtime.text import counted
+
+if TYPE_CHECKING:
+    from wavelens.analysis.kernel.costs import Costs
 
 _ARITHMETIC = (VECTOR_FLOPS, VECTOR_TIME, FP64_TIME, SM_THROUGHPUT, "instruction issue")
 
@@ -101,6 +105,6 @@ def narrow_loads(kernel: Inspection) -> Finding | None:
     )
 
 
-def _code_of(kernel: Inspection) -> Costs | None:
+def _code_of(kernel: Inspection) -> "Costs | None":
     costs = kernel.costs
     return costs if costs and costs.live and not costs.doubt and not is_the_runtimes(kernel) else None

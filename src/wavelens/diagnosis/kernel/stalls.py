@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from wavelens.analysis.kernel.activities import EXECUTING
-from wavelens.analysis.kernel.costs import Costs, HotCode
 from wavelens.analysis.kernel.inspection import Inspection
 from wavelens.analysis.kernel.roofline import LDS_BANDWIDTH, LDS_TIME, VECTOR_FLOPS, VECTOR_TIME
 from wavelens.diagnosis.finding import Finding
@@ -20,6 +20,9 @@ from wavelens.diagnosis.kernel.checks import (
 )
 from wavelens.hardware.instruction_work import is_atomic, is_store
 from wavelens.runtime.text import counted
+
+if TYPE_CHECKING:
+    from wavelens.analysis.kernel.costs import Costs, HotCode
 
 # Shares of a kernel's time: of one kind of stall, of all waits on counters together, and of vector work beside a
 # matrix pipe that has too little to do.
@@ -67,7 +70,7 @@ def wait_stall(kernel: Inspection) -> Finding | None:
     return _stall(kernel, costs, names, f"waits on {what}", _advice_on_wait(kernel, costs, names[0]))
 
 
-def _advice_on_wait(kernel: Inspection, costs: Costs, activity: str) -> str:
+def _advice_on_wait(kernel: Inspection, costs: "Costs", activity: str) -> str:
     """Go by the instruction that is waited for, and by whether the wait is in a loop."""
     wait, load, _ = _worst(costs, activity)
     advice, awaited = _WAITS[activity][1], "" if load is None else costs.instructions[load].text
@@ -100,7 +103,7 @@ def issue_stall(kernel: Inspection) -> Finding | None:
     return _stall(kernel, costs, [name], f"queues for {what}", advice, *relieved)
 
 
-def _stall(kernel: Inspection, costs: Costs, names: list[str], does: str, advice: str, *relieves: str) -> Finding:
+def _stall(kernel: Inspection, costs: "Costs", names: list[str], does: str, advice: str, *relieves: str) -> Finding:
     (wait, load, culprit_share), own, share = (
         _worst(costs, names[0]),
         costs.wave_share_of(*names),
@@ -135,7 +138,7 @@ def _stall(kernel: Inspection, costs: Costs, names: list[str], does: str, advice
     )
 
 
-def _worst(costs: Costs, activity: str) -> tuple[int, int | None, float]:
+def _worst(costs: "Costs", activity: str) -> tuple[int, int | None, float]:
     """Find the line, or the load, that costs most. Return its costliest wait, the load, and its waits' share."""
     culprits: defaultdict[object, dict[int, float]] = defaultdict(dict)
     is_own = activity in _QUEUES
@@ -200,7 +203,7 @@ def instruction_bound(kernel: Inspection) -> Finding | None:
     )
 
 
-def _mix(hot: HotCode) -> str:
+def _mix(hot: "HotCode") -> str:
     nops = f" and {counted(hot.mix['nop'], 'nop')}" if "nop" in hot.mix else ""
     work = f"{counted(hot.mix.get('vector', 0), 'vector instruction')}{nops}"
     where = "its hot loop has" if hot.start else "it runs"
