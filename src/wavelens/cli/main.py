@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -66,13 +67,26 @@ def _options(
 def main() -> None:
     # Unwinding, unlike dying, removes half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Collecting cycles among the libraries' own objects, at import and at exit, is a tenth of a short run.
+    # Collecting cycles among the libraries' own objects is a tenth of a short run.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     if _ONLY_READ.intersection(sys.argv[1:2]):
         # We multiply no matrices, and each of OpenBLAS's threads spins for a tenth of a second once NumPy loads.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    run(sys.argv[1:])
+    # Registered first, it runs after the libraries' own handlers.
+    atexit.register((at_exit := ExitStack()).close)
+    try:
+        run(sys.argv[1:])
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            at_exit.callback(_leave, ending.code)
+        raise
+
+
+def _leave(status: int) -> None:
+    """End without taking each module apart, which is a twentieth of a short run."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def run(arguments: list[str]) -> None:

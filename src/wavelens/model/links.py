@@ -42,9 +42,10 @@ def link_gpu_work(database: Database) -> None:
     call_names, range_names = (names_by_id(database.folder, table) for table in ("host_calls", "ranges"))
 
     def links_with_names(ids: range) -> dict[str, pa.Array]:
-        columns = {name: nullable(values) for name, values in _links(database, ids).items()}
-        columns["launch"] = call_names.take(columns["launch_id"])
-        return columns | {scope: range_names.take(columns[f"{scope}_id"]) for scope in _SCOPES}
+        links = _links(database, ids)
+        columns = {name: nullable(values) for name, values in links.items()}
+        columns["launch"] = call_names(links["launch_id"])
+        return columns | {scope: range_names(links[f"{scope}_id"]) for scope in _SCOPES}
 
     for table in filter(database.has_rows, GPU_TABLES):
         _find_launches(database, table)

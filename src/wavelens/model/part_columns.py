@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from wavelens.model.intervals import Integers
@@ -25,9 +24,19 @@ def nullable(values: Integers) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(values), [pa.py_buffer(validity), pa.py_buffer(values)])
 
 
-def names_by_id(folder: Path, table: str) -> pa.Array:
+def names_by_id(folder: Path, table: str) -> Callable[[Integers], pa.Array]:
+    """Return a function from ids, which may be `MISSING`, to the names of those rows."""
     chunks = [chunk for part in parts_of(folder, table) for chunk in _read(part, table, ["name"])["name"].chunks]
-    return pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.string())).combine_chunks()
+    names = pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.string())).combine_chunks()
+    codes = np.from_dlpack(names.indices)
+
+    def named(ids: Integers) -> pa.Array:
+        # Arrow's `take` would import its compute functions, which takes longer than linking a small capture.
+        found, is_given = np.full(len(ids), MISSING), ids != MISSING
+        found[is_given] = codes[ids[is_given]]
+        return pa.DictionaryArray.from_arrays(nullable(found), names.dictionary)
+
+    return named
 
 
 def fill_columns(folder: Path, table: str, columns_for: Callable[[range], Mapping[str, pa.Array]]) -> None:
@@ -36,7 +45,11 @@ def fill_columns(folder: Path, table: str, columns_for: Callable[[range], Mappin
     for part in parts_of(folder, table):
         rows = _read(part, table, None)
         for name, values in columns_for(range(done, done + len(rows))).items():
+            if name in rows.column_names and not rows[name].null_count:
+                continue
             if name in rows.column_names and rows[name].null_count < len(rows):
+                import pyarrow.compute as pc
+
                 values = pc.coalesce(rows[name], values)
             rows = rows.select([other for other in rows.column_names if other != name]).append_column(name, values)
         with next_part_path(folder, table).open("wb") as target:
