@@ -47,7 +47,7 @@ def ranked(rank, world_size=2):
 
 
 def passed_over(path):
-    return dict(rows(path, "SELECT name, passed_over FROM files WHERE passed_over NOT NULL"))
+    return dict(rows(path, "SELECT name, passed_over_kind FROM files WHERE passed_over NOT NULL"))
 
 
 def copies(folder, start, correlation):
@@ -83,7 +83,7 @@ def test_a_leftover_of_another_process_is_known_at_any_distance(tmp_path):
     kernel_csv(tmp_path, kernel_line("k", 500, 600), prefix="run")
     write(tmp_path / "run_hip_api_trace.csv", API_HEADER, call_line("go", 400, 410))
     write(tmp_path / "run_marker_api_trace.csv", API_HEADER, call_line("old", 1, 2, pid=6, domain="MARKER_CORE_API"))
-    assert list(passed_over(tmp_path)) == ["run_marker_api_trace.csv"]
+    assert passed_over(tmp_path) == {"run_marker_api_trace.csv": "outdated"}
 
 
 def test_older_kernels_are_not_dropped_for_a_later_run_without_any(tmp_path):
@@ -98,14 +98,14 @@ def test_a_copy_is_read_once_even_if_it_was_saved_again(tmp_path, name, separato
     original = kernel_csv(tmp_path, kernel_line("k", 1, 3), kernel_line("j", 5, 9))
     write(tmp_path / name, original.read_text().replace(",", separator).strip())
     assert durations(tmp_path) == [("k", 2), ("j", 4)]
-    assert list(passed_over(tmp_path)) == [name]
+    assert passed_over(tmp_path) == {name: "repeat"}
 
 
 def test_a_copy_that_was_broken_off_is_no_second_run(tmp_path):
     lines = [kernel_line("k", 10 * n + 1, 10 * n + 3) for n in range(9000)]
     kernel_csv(tmp_path, *lines)
     kernel_csv(tmp_path, *lines[:4000], prefix="Copy of 7")
-    assert passed_over(tmp_path) == {"Copy of 7_kernel_trace.csv": "repeats the records of 7_kernel_trace.csv"}
+    assert passed_over(tmp_path) == {"Copy of 7_kernel_trace.csv": "repeat"}
 
 
 def test_a_copy_of_the_calls_does_not_double_them(tmp_path):
@@ -129,7 +129,12 @@ def test_our_own_exports_are_not_read_beside_their_source(tmp_path, source):
         export(Call(), capture, str(tmp_path / name), None, None)
     portable(tmp_path, tmp_path / "a.rocprof-capture")
     assert durations(tmp_path) == [("k", 50_000)]
-    assert set(passed_over(tmp_path)) == {"a.json", "a.csv", "a.parquet", "a.rocprof-capture"}
+    assert passed_over(tmp_path) == {
+        "a.json": "derived",
+        "a.csv": "unreadable",
+        "a.parquet": "unreadable",
+        "a.rocprof-capture": "unrelated",
+    }
 
 
 def portable(source, target):
@@ -153,7 +158,7 @@ def test_a_merged_trace_beside_its_ranks_is_passed_over(tmp_path, label):
         merged += [label(each, rank) for each in own]
     kineto(tmp_path / "all.json", merged)
     assert rows(tmp_path, "SELECT run, rank FROM dispatches") == [(0, 0), (0, 1)]
-    assert list(passed_over(tmp_path)) == ["all.json"]
+    assert passed_over(tmp_path) == {"all.json": "derived"}
 
 
 @pytest.mark.parametrize(("later_us", "second_pid"), [(5 * 10**6, 701), (5 * 10**6, 700), (0, 700), (0, 701)])

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import Literal
 
 from wavelens.runtime.text import counted, sendable
+
+# Why a file was not read. A `repeat` has another's records in the same form, and a `derived` file in another form.
+PassedOver = Literal["repeat", "derived", "outdated", "unrelated", "unreadable"]
 
 
 class Fault(Enum):

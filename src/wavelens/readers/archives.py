@@ -106,9 +106,9 @@ class _Unpacker:
         if is_folder or not parts:
             return None
         if ".." in parts or "\0" in name:
-            self._notes.pass_over(shown, "would land outside the archive's folder", warn=True)
+            self._notes.pass_over(shown, "unreadable", "would land outside the archive's folder", warn=True)
         elif not is_file:
-            self._notes.pass_over(shown, "is a link or a device, and no file")
+            self._notes.pass_over(shown, "unreadable", "is a link or a device, and no file")
         else:
             return self._target.joinpath(*parts)
         return None

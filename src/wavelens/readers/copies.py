@@ -19,7 +19,7 @@ def originals(files: list[Recognized], notes: FileNotes, is_pattern: bool) -> li
     for each in kept:
         if each.superseded_by in names:
             reason = f"was exported before {names[each.superseded_by]} was recorded again"
-            notes.pass_over(each.name, reason, warn=True)
+            notes.pass_over(each.name, "outdated", reason, warn=True)
     records = [each for each in kept if each.name not in notes.passed_over and not each.only_devices]
     _pass_over_identical(records, notes)
     _pass_over_repeated([each for each in records if each.name not in notes.passed_over], notes)
@@ -38,7 +38,7 @@ def _without_portable_copies(files: list[Recognized], notes: FileNotes, is_patte
         if each not in kept:
             is_portable = each.format.role is Role.PORTABLE
             reason = "is a portable capture among other kinds of file" if is_portable else "is no portable capture"
-            notes.pass_over(each.name, reason, warn=is_pattern and is_portable)
+            notes.pass_over(each.name, "unrelated", reason, warn=is_pattern and is_portable)
     return kept
 
 
@@ -51,7 +51,7 @@ def _pass_over_identical(files: list[Recognized], notes: FileNotes) -> None:
     for some in alike.values():
         for first, second in combinations(some, 2):
             if not {first.name, second.name} & notes.passed_over.keys() and first.file.has_content_of(second.file):
-                notes.pass_over(second.name, f"is a copy of {first.name}")
+                notes.pass_over(second.name, "repeat", f"is a copy of {first.name}")
 
 
 def _pass_over_repeated(files: list[Recognized], notes: FileNotes) -> None:
@@ -64,9 +64,10 @@ def _pass_over_repeated(files: list[Recognized], notes: FileNotes) -> None:
     for first, second in _suspect_pairs(files):
         if first.name not in notes.passed_over and second.name not in notes.passed_over:
             if reason := _how_it_repeats(second, first):
-                notes.pass_over(second.name, f"{reason} {first.name}")
+                is_derived = second.survey.is_merged or second.survey.is_export > first.survey.is_export
+                notes.pass_over(second.name, "derived" if is_derived else "repeat", f"{reason} {first.name}")
             elif _joins(first.survey, second.survey):
-                notes.pass_over(first.name, f"merges other files, among them {second.name}")
+                notes.pass_over(first.name, "derived", f"merges other files, among them {second.name}")
 
 
 def _suspect_pairs(files: list[Recognized]) -> Iterator[tuple[Recognized, Recognized]]:

@@ -89,7 +89,7 @@ def _one_form_of_each(traces: list[Recognized], notes: FileNotes) -> list[Recogn
     best = {each.prefix: each for each in reversed(traces)}
     for each in traces:
         if each.prefix and each.format is not best[each.prefix].format:
-            notes.pass_over(each.name, f"holds the same trace as {best[each.prefix].name}")
+            notes.pass_over(each.name, "derived", f"holds the same trace as {best[each.prefix].name}")
     return [each for each in traces if each.name not in notes.passed_over]
 
 

@@ -113,7 +113,7 @@ class _Import:
             raise WavelensError(" ".join([str(failures[0]), *hints[:3]])) if hints else failures[0]
         if batches[0][0].main_file.is_assembled:
             self._rows["runs"].clear()
-        self._rows["files"] += [{"name": name, "passed_over": why} for name, why in self._notes.passed_over.items()]
+        self._rows["files"] += self._notes.rows()
         for table, rows in self._rows.items():
             Sink(self._writer, "", {}).add_rows(table, rows)
         self._writer.flush()

@@ -113,7 +113,7 @@ def _best_formats(files: list[Recognized], notes: FileNotes) -> list[list[Recogn
     for _, some in sorted(by_format.items()):
         if better := next((others for others in kept if _may_repeat(some, others)), None):
             for each in some:
-                notes.pass_over(each.name, f"holds the same run as {better[0].name}")
+                notes.pass_over(each.name, "derived", f"holds the same run as {better[0].name}")
         else:
             kept.append(some)
     return kept
@@ -147,7 +147,7 @@ def _without_leftovers(runs: list[list[Recognized]], notes: FileNotes) -> list[l
     for files in earlier:
         if any(each.survey.kernels for each in last) and not any(each.survey.kernels for each in files):
             for each in files:
-                notes.pass_over(each.name, "is left from an earlier run with the same prefix", warn=True)
+                notes.pass_over(each.name, "outdated", "is left from an earlier run with the same prefix", warn=True)
     return [files for files in runs if files[0].name not in notes.passed_over]
 
 

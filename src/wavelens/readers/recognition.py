@@ -61,7 +61,9 @@ def recognize_all(inputs: Inputs, notes: FileNotes, context: Context, cleanup: E
     if any(each.format.role is not Role.STACKS for each in found):
         for each in found:
             if each.format.role is Role.STACKS:
-                notes.pass_over(each.name, "is a CPU or memory profile, or a log like one, beside a GPU capture")
+                notes.pass_over(
+                    each.name, "unrelated", "is a CPU or memory profile, or a log like one, beside a GPU capture"
+                )
         found = [each for each in found if each.format.role is not Role.STACKS]
     families = {_family(each.file.path) for each in found}
     unknown = {path: name_in(inputs.folder, path) for path in inputs.files if path in reasons}

@@ -26,8 +26,7 @@ _MOST_LISTED, _MOST_ITEMS = 3, 10**12
 _MORE = "Raise `top` for more rows; kernels that changed come first, then the largest."
 
 # A run may be missing where a file was taken for a repeat of another, unlike where a log was passed over.
-_REPEATED_FILES = """SELECT name || ', which ' || passed_over FROM files
-                     WHERE regexp_matches(passed_over, '^(is a copy|repeats the records) of') ORDER BY name"""
+_REPEATED_FILES = "SELECT name || ', which ' || passed_over FROM files WHERE passed_over_kind = 'repeat' ORDER BY name"
 
 
 def capture_compare(

@@ -1,5 +1,8 @@
 """What reading a capture found: its runs, files and problems."""
 
+from typing import get_args
+
+from wavelens.model.problems import PassedOver
 from wavelens.model.schema.columns import Column, Table, integer, text
 
 TABLES = (
@@ -24,6 +27,7 @@ TABLES = (
             text("name"),
             integer("run"),
             text("passed_over", "Why it was not read; null if it was"),
+            text("passed_over_kind", ", ".join(get_args(PassedOver))),
             text("dropped", "Its events that no table holds, counted by kind"),
         ),
     ),
