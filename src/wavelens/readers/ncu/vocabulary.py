@@ -67,9 +67,10 @@ _COUNT = re.compile(r".*\.(sum|min|max)|launch__(grid|block|thread|shared|regist
 
 def metric_labelled(label: str, unit: str) -> str:
     """Return the name of the metric that the details page shows under a label, or the label if it is not known."""
-    if (label.lower(), unit) == ("memory throughput", "%"):
+    words = " ".join(label.lower().split())
+    if (words, unit) == ("memory throughput", "%"):
         return f"gpu__compute_memory_throughput{_OF_PEAK}elapsed"
-    return _LABELLED.get(label.lower(), label)
+    return _LABELLED.get(words, label)
 
 
 def is_count(name: str, unit: str) -> bool:
