@@ -154,6 +154,8 @@ class Note:
 @dataclass(frozen=True)
 class ShownFinding:
     finding: Finding = field(metadata=FLATTENED)
+    # Tells it from other findings, of its rule too, however it is worded. The page's addresses hold it.
+    key: str
     # Its saving in words, and its evidence.
     gain: str
     figures: list[Stats | Rows]

@@ -1,6 +1,7 @@
 """Findings as a block, each with its evidence as figures and tables."""
 
 import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -20,12 +21,19 @@ def findings_block(findings: Iterable[Finding]) -> Findings:
         [
             ShownFinding(
                 replace(each, evidence={}),
+                _key(each),
                 saving_text(each.saving),
                 _blocks(shaped(each.evidence, TEXT_WIDTH, UNROUNDED)),
             )
             for each in findings
         ]
     )
+
+
+def _key(finding: Finding) -> str:
+    """The evidence is rounded first, since a parallel sum can differ in its last digits."""
+    figures = repr(shaped({"subject": finding.subject, "evidence": finding.evidence}, TEXT_WIDTH))
+    return f"{finding.id}-{zlib.crc32(figures.encode()):x}"
 
 
 def _blocks(evidence: Json) -> list[Stats | Rows]:

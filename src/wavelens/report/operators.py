@@ -182,6 +182,12 @@ def operators_document(figures: OperatorFigures, title: str, subtitles: list[str
     return Document(title, subtitles, [panel for panel in panels if panel.blocks])
 
 
+def kernel_rates(figures: OperatorFigures, label: str) -> list[Panel]:
+    """Return the rows by shape that this kernel runs, which hold its rates against the peaks."""
+    own = [row for row in figures.rows.first() if row.subject == Kernel(label)]
+    return [Panel("The operators that it runs", [_table(figures, figures.by, Ranked.of(own))])] if own else []
+
+
 def _limits(figures: OperatorFigures) -> Iterator[Block]:
     modelled = figures.coverage.modelled_percent
     if modelled:

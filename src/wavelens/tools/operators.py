@@ -1,7 +1,7 @@
 """Every operator against its limit, and a script that reproduces one call."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from wavelens.analysis.figures import NO_HINTS, Hints
 from wavelens.analysis.scope import WHOLE, Scope
@@ -17,6 +17,9 @@ from wavelens.tools.diagnose import hints_of
 from wavelens.tools.figures import analysing
 from wavelens.tools.shapes import check_top, fitted, warnings_of
 from wavelens.workspace.captures import OpenCapture
+
+if TYPE_CHECKING:
+    from wavelens.report.operators import OperatorFigures
 
 By = Literal["shape", "operator", "module", "line"]
 Order = Literal["time", "saving", "idle"]
@@ -48,17 +51,31 @@ def capture_operators(
     return operators_reply(capture, operators_of(capture, call.context, by, sort, scope, hints)[0] | files, top)
 
 
-def operators_of(
-    capture: OpenCapture, context: Context, by: By, order: Order, scope: Scope = WHOLE, hints: Hints = NO_HINTS
-) -> tuple[Json, Document]:
-    """Return the figures and their blocks. Those of the whole capture are cached."""
+def operator_figures_of(
+    capture: OpenCapture, context: Context, by: By, order: Order, scope: Scope, hints: Hints
+) -> "OperatorFigures":
+    """Those of the whole capture are cached."""
 
-    def compute() -> tuple[Json, Document]:
-        from wavelens.report.operators import operator_figures, operators_document
+    def compute() -> "OperatorFigures":
+        from wavelens.report.operators import operator_figures
 
         context.progress(0.93, "Adding up the operators")
         with analysing(capture, context, scope, hints) as analysis:
-            figures = operator_figures(analysis, by, order)
+            return operator_figures(analysis, by, order)
+
+    is_whole = (scope, hints) == (WHOLE, NO_HINTS)
+    return capture.entry(context).derived(f"operator-figures-{by}-{order}", compute) if is_whole else compute()
+
+
+def operators_of(
+    capture: OpenCapture, context: Context, by: By, order: Order, scope: Scope = WHOLE, hints: Hints = NO_HINTS
+) -> tuple[Json, Document]:
+    """Return the figures and their blocks. These are cached too, so that a repeated call loads no analysis."""
+
+    def compute() -> tuple[Json, Document]:
+        from wavelens.report.operators import operators_document
+
+        figures = operator_figures_of(capture, context, by, order, scope, hints)
         subtitles = [f"operators by {by}", *[f"Narrowed to {scope.description}"] * bool(scope.given)]
         return shaped(figures, TEXT_WIDTH), operators_document(
             figures, capture.path.name, subtitles, warnings_of(capture, 3)

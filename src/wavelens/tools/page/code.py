@@ -5,15 +5,14 @@ from typing import Annotated
 
 from wavelens.analysis.figures import Hints
 from wavelens.analysis.scope import WHOLE, Scope
-from wavelens.analysis.subjects import Kernel
-from wavelens.report.blocks import Panel, Rows
+from wavelens.report.blocks import Panel
 from wavelens.runtime.replies import Json
-from wavelens.runtime.shaping import DEFAULT_TOP, UNROUNDED, Ranked, shaped
+from wavelens.runtime.shaping import DEFAULT_TOP, UNROUNDED, shaped
 from wavelens.tools.definition import Call, CaptureId, GpuName, Tool
 from wavelens.tools.diagnose import hints_of
 from wavelens.tools.kernel.inspection import figures_of, inspect_kernel
 from wavelens.tools.kernels import kernel_rows
-from wavelens.tools.operators import operators_of
+from wavelens.tools.operators import operator_figures_of
 from wavelens.tools.page.reports import GraphCapture, Narrowing
 from wavelens.tools.shapes import page_json
 from wavelens.workspace.captures import OpenCapture
@@ -93,14 +92,11 @@ def kernel_report(
 
 
 def _rates(call: Call, capture: OpenCapture, label: str, scope: Scope, hints: Hints) -> list[Panel]:
-    """Return the rows of the operators' table that this kernel runs, which hold its rates against the peaks."""
+    from wavelens.report.operators import kernel_rates
+
     if not capture.facts["rows"]["ranges"]:
         return []
-    _, document = operators_of(capture, call.context, "shape", "time", scope, hints)
-    for table in (block for panel in document.panels for block in panel.blocks if isinstance(block, Rows)):
-        if own := [row for row in table.rows.first() if any(cell.subject == Kernel(label) for cell in row)]:
-            return [Panel("The operators that it runs", [replace(table, rows=Ranked.of(own))])]
-    return []
+    return kernel_rates(operator_figures_of(capture, call.context, "shape", "time", scope, hints), label)
 
 
 TOOLS = (Tool(code_listing, "waves"), Tool(kernel_report, "captures"))

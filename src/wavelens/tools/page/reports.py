@@ -5,9 +5,9 @@ from typing import Annotated
 
 from wavelens.analysis.scope import Scope
 from wavelens.model.categories import COLLECTIVE
-from wavelens.report.blocks import Note
+from wavelens.report.blocks import Findings, Note
 from wavelens.runtime.replies import Json
-from wavelens.runtime.shaping import DEFAULT_TOP, UNROUNDED, shaped
+from wavelens.runtime.shaping import DEFAULT_TOP, UNROUNDED, Budget, shaped, within
 from wavelens.tools.compare import compare, items_of, side_of
 from wavelens.tools.definition import Call, CaptureId, GpuName, Tool
 from wavelens.tools.diagnose import hints_of, report_of
@@ -69,17 +69,19 @@ def report(
 def finding(
     call: Call,
     capture_id: CaptureId,
-    title: Annotated[str, ""],
+    key: Annotated[str, ""],
     scope: Narrowing,
     gpu: GpuName = None,
     graph_capture: GraphCapture = None,
 ) -> Json:
-    """The `finding` with this title in the report or among those on memory, or null."""
-    panels = report(call, capture_id, "overview", scope, gpu=gpu, graph_capture=graph_capture)["panels"]
-    if call.capture(capture_id).facts["rows"]["allocations"]:
-        panels += memory_tables(call, capture_id)["panels"]
-    findings = (each for panel in panels for block in panel["blocks"] for each in block.get("findings", ()))
-    return {"finding": next((each for each in findings if each["title"] == title), None)}
+    """The `finding` with this key in the report or among those on memory, or null."""
+    capture = call.capture(capture_id)
+    _, document = report_of(capture, call.context, scope, hints_of(call, graph_capture, None, gpu))
+    on_memory = memory_of(capture, call.context)[1].panels if capture.facts["rows"]["allocations"] else []
+    blocks = (block for panel in (*document.panels, *on_memory) for block in panel.blocks)
+    findings = (each for block in blocks if isinstance(block, Findings) for each in block.findings)
+    found = next((each for each in findings if each.key == key), None)
+    return within(Budget.of(DEFAULT_TOP), shaped({"finding": found}, places=UNROUNDED))
 
 
 def memory_tables(

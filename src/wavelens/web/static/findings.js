@@ -8,16 +8,16 @@ import { inPageWords } from "./wording.js";
 
 /** @typedef {(block: Json) => Child} Draw */
 
-/** Those that were listed, by title, so that following one needs no new report. @type {Map<string, Json>} */
+/** Those that were listed, by key, so that following one needs no new report. @type {Map<string, Json>} */
 const listed = new Map();
 
 /** @param {Json} finding */
-function addressesOf({ subject, next, title }) {
+function addressesOf({ subject, next, key }) {
   const following = next && addressOfCall(next.tool, next.arguments);
   // Who waits for a rank shows among the ranks, and not in its own overview.
   const own = subject?.kind === "rank" ? address("ranks") : addressOfSubject(subject);
   const target = own ?? following ?? address("timeline");
-  const named = new URLSearchParams({ finding: title });
+  const named = new URLSearchParams({ finding: key });
   return { target: `${target}${target.includes("?") ? "&" : "?"}${named}`, further: following !== target && following };
 }
 
@@ -46,9 +46,9 @@ const entry = ({ severity, advice, gain }, title, figures) =>
 
 /** @param {Json[]} findings @param {Draw} draw */
 export function findingList(findings, draw) {
-  const others = findings.filter(({ title }) => title !== here().params.finding);
+  const others = findings.filter(({ key }) => key !== here().params.finding);
   const entries = others.map((finding) => {
-    listed.set(finding.title, finding);
+    listed.set(finding.key, finding);
     return entry(
       finding,
       link(finding.title, addressesOf(finding).target),
@@ -60,9 +60,8 @@ export function findingList(findings, draw) {
 
 /** The finding that led to this view. @param {Page} page @param {Draw} draw */
 export async function followedFinding({ params, ask }, draw) {
-  const { finding: title, gpu, graphCapture } = params;
-  const finding =
-    listed.get(title) ?? (await ask("finding", { title, scope: scopeAsked(), gpu, graphCapture })).finding;
+  const { finding: key, gpu, graphCapture } = params;
+  const finding = listed.get(key) ?? (await ask("finding", { key, scope: scopeAsked(), gpu, graphCapture })).finding;
   if (!finding) return undefined;
   const close = h("a", { className: "dismiss", ariaLabel: "Hide the finding" }, "✕");
   close.addEventListener("click", () => (close.href = amended({ finding: undefined })));
@@ -71,6 +70,6 @@ export async function followedFinding({ params, ask }, draw) {
     "section",
     { className: "card followed", ariaLabel: "Finding" },
     close,
-    h("ol", "findings", entry(finding, title, figuresOf(finding, draw))),
+    h("ol", "findings", entry(finding, finding.title, figuresOf(finding, draw))),
   );
 }
