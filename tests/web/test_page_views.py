@@ -269,7 +269,7 @@ def test_sql_shows_copies_and_downloads_its_rows_and_marks_the_word_at_fault(stu
     studio.fill("Query", "SELECT kernel,  nothing FROM dispatches")
     studio.press("Run")
     alert = studio.main.get_by_role("alert")
-    expect(alert).to_contain_text("Tables, beside the query")
+    expect(alert).to_contain_text("The tables are dispatches")
     left_of = """(lines, text) => {
         const [range, at] = [new Range(), lines.textContent.indexOf(text)];
         range.setStart(lines.firstChild, at), range.setEnd(lines.firstChild, at + 1);
@@ -314,7 +314,7 @@ def test_records_list_markers_and_a_scope_is_set_in_the_pages_own_words(studio, 
     studio.visit("records", program.write(), dataset="markers")
     studio.shows("1 to 1 of 1 records", "forward")
     studio.go_to("Operators")
-    studio.shows("If it is a listed one, name it under Scope.")
+    studio.shows("If it is a listed one, name it with the GPU model under Scope.")
     studio.press("Scope…")
     studio.page.get_by_label("GPU model").select_option("MI300X")
     studio.press("Apply")

@@ -46,7 +46,7 @@ class LiveRocprof(LiveProfile):
             self.check_running()
             if self.windows and self.windows[-1].is_open:
                 raise WavelensError(
-                    "A window is still open. Wait for windowRunning to be false, or end it with end:true."
+                    "A window is still open. Watch profile_status (windowRunning), or end it with end:true."
                 )
             warnings = collection.cautions()
             flags = self._flags(collection, warnings)

@@ -56,7 +56,8 @@ def run_query(folder: Path, derived: Mapping[str, Path], query: Query, timeout_s
             done = run_process(argv, context, timeout_s=timeout_s, stdin=json.dumps(request).encode())
         except subprocess.TimeoutExpired:
             raise WavelensError(
-                f"The query passed its time limit of {timeout_s:g} s. Narrow it, or raise the timeout."
+                f"The query passed its time limit of {timeout_s:g} s. "
+                "Narrow it, or give it longer with timeoutSeconds (--timeout)."
             ) from None
     if done.returncode == REFUSED:
         raise WavelensError(done.stdout.decode(errors="replace"))

@@ -126,7 +126,7 @@ def _explained(error: Exception) -> str:
     if isinstance(error, duckdb.CatalogException | duckdb.BinderException):
         return (
             f"{message}\nThe tables are {', '.join(TABLES)}. "
-            "Leave out the query to get their columns, and the derived tables."
+            "The schema, which is the reply to no query, has their columns and the derived tables."
         )
     return message
 

@@ -52,7 +52,7 @@ class Arguments:
         self.schema: Json = _inlined(schema, schema.pop("$defs", {}))
         del self.schema["title"]
 
-    def check(self, arguments: object) -> dict[str, Any]:
+    def check(self, arguments: object, *, names_all: bool) -> dict[str, Any]:
         """The function's keyword arguments. Null stands for an argument left out."""
         if not isinstance(arguments, Mapping):
             raise SchemaError("arguments must be an object.")
@@ -62,7 +62,8 @@ class Arguments:
             return dict(self._model.model_validate_json(json.dumps(given)))
         except ValidationError as error:
             takes = ", ".join(self.schema["properties"]) or "no arguments"
-            raise SchemaError(f"{_fault(error.errors()[0])}. {self._model.__name__} takes {takes}.") from None
+            listed = f" {self._model.__name__} takes {takes}." if names_all else ""
+            raise SchemaError(f"{_fault(error.errors()[0])}.{listed}") from None
 
 
 def _fault(error: Mapping[str, Any]) -> str:

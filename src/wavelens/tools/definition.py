@@ -121,9 +121,9 @@ class Tool:
     def run(self, call: Call, arguments: Mapping[str, Any]) -> Any:
         return self.bind(arguments)(call)
 
-    def bind(self, arguments: Mapping[str, Any]) -> Callable[[Call], Any]:
-        """Check JSON arguments now, to run later."""
-        checked = self._arguments.check(arguments)
+    def bind(self, arguments: Mapping[str, Any], *, names_all: bool = True) -> Callable[[Call], Any]:
+        """Check JSON arguments now, to run later. With `names_all`, an error lists those that the tool takes."""
+        checked = self._arguments.check(arguments, names_all=names_all)
 
         def run(call: Call) -> Any:
             try:

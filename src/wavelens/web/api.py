@@ -61,7 +61,8 @@ class PageApi:
     async def run(self, name: str, arguments: Json, caller_left: Callable[[], Awaitable[object]]) -> object:
         """Run a tool. One that only reads is cancelled when its caller leaves; any other runs on."""
         tool = find_tool(name, self._tools)
-        run, only_reads = tool.bind(arguments), tool.effect in (Effect.READS, Effect.WRITES_IF_ASKED)
+        run = tool.bind(arguments, names_all=False)
+        only_reads = tool.effect in (Effect.READS, Effect.WRITES_IF_ASKED)
         agents = [job for job in self._jobs.unfinished if not job.key.startswith(_OWN)]
         if agents and not only_reads and name not in _NEVER_BLOCKED:
             raise WavelensError(f"An agent is running {agents[0].tool}. Wait for it, or cancel it.")

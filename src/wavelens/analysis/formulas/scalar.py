@@ -21,7 +21,7 @@ _MAX_CHARACTERS = 4096
 class _ScalarEvaluator(Evaluator):
     def operate(self, left: Tensor, operator: str, right: Tensor) -> Tensor:
         if operator == "/" and (right.values == 0).any():
-            raise UsageError("Division by zero in the formula. The analysis `tensor` gives null there instead.")
+            raise UsageError("Division by zero in the formula. capture_analyze's `tensor` gives null there instead.")
         return super().operate(left, operator, right)
 
 
@@ -57,7 +57,7 @@ def evaluate_scalar(formula: Formula, curves: Mapping[str, Curve], context: Cont
     if not len(times):
         raise UsageError(
             "The counters share no timestamp, as when they come from separate passes. "
-            "The analysis `tensor` can relate their totals, as sum[A] / sum[B]."
+            "capture_analyze's `tensor` can relate their totals, as sum[A] / sum[B]."
         )
     tensors = {name: Tensor.of(some.reshape(1, 1, 1, -1)) for name, some in values.items()}
     return Curve(first.scope, times, _ScalarEvaluator(tensors.__getitem__, context).evaluate(formula).values.ravel())

@@ -34,10 +34,9 @@ const FILTERS = {
 const OWN_WORDS = {
   ...THREAD_TRACE,
   ...FILTERS,
-  "`workspace`": "The profiles folder",
+  "`workspace`": "the profiles folder",
   "end:true": "End the window",
   "triggered:true": "Record a window",
-  "Wait for windowRunning to be false": "Wait for it",
   windowMs: "Duration",
   argv: "Program and arguments",
   cwd: "Working folder",
@@ -53,7 +52,7 @@ const WINDOW_COLUMNS = [
 const inOwnWords = rewording(OWN_WORDS);
 
 /** @param {string} message */
-const reworded = (message) => inOwnWords(inPageWords(message).replace(/\. [A-Z][\w ]+ takes [\w, ]+\.$/, "."));
+const reworded = (message) => inPageWords(inOwnWords(message));
 
 /** Words as a shell would split them, though no shell runs. @param {string} text */
 function splitWords(text) {
