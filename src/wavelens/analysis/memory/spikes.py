@@ -23,7 +23,6 @@ _OUTLYING = 2.5
 class Spike:
     # Those in use at the peak.
     blocks: list[Blocks]
-    largest_bytes: int
     # What the peak would be if their lines never made such blocks.
     peak_without_bytes: int
     is_outlier: bool
@@ -54,9 +53,7 @@ def spike_of(database: Database, ledger: Ledger, phases: Phases) -> Spike | None
     without = _peak_without(ledger, removed)
     if ledger.peak_bytes - without < _NOTABLE * ledger.peak_bytes:
         return None
-    return Spike(
-        blocks, int(ledger.sizes[largest]), without, bool(is_outlier and not is_optimizers), bool(is_optimizers)
-    )
+    return Spike(blocks, without, bool(is_outlier and not is_optimizers), bool(is_optimizers))
 
 
 def _of_same_lines(database: Database, ledger: Ledger, events: Integers, blocks: list[Blocks]) -> Integers:

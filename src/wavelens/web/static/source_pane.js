@@ -12,7 +12,7 @@ const PAGE_LINES = 200;
 const MOST_LINES = 20_000;
 
 /** @param {string | null} place As file:line. @returns {[string, number] | []} */
-export function fileAndLine(place) {
+function fileAndLine(place) {
   const [, file, line] = /^(.+?):(\d+)(:\d+)?$/.exec(place ?? "") ?? [];
   return file ? [file, Number(line)] : [];
 }

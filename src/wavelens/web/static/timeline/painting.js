@@ -7,7 +7,7 @@ import { PATH_TABLE } from "./layout.js";
 /** @import { Timeline } from "./timeline.js" */
 /** @import { Row } from "./layout.js" */
 
-export const RULER_PX = 26;
+const RULER_PX = 26;
 // A launch with more work than this gets one arrow, and its work is underlined.
 const MOST_ARROWS = 6;
 const TICK_PX = 110;
