@@ -12,8 +12,10 @@ import sys
 import anyio
 import pytest
 from support.captures import cli, kernel_csv, kernel_line, refusal, report, rows, write
+from support.processes import eventually
 from typer.testing import CliRunner
 
+import wavelens
 from wavelens import WavelensError
 from wavelens.cli.main import app
 from wavelens.runtime.context import Context
@@ -70,6 +72,10 @@ def test_a_killed_write_leaves_no_half_file(path, tmp_path, command):
     report(path)
     killed("open", str(target), *arguments)
     assert not target.exists()
+    eventually(lambda: not list(tmp_path.glob(".*")))
+    # A power cut leaves no process to clean up.
+    (tmp_path / ".wavelens-scratch-left/files").mkdir(parents=True)
+    (tmp_path / ".wavelens-scratch-left/lock").touch()
     with scratch_folder(tmp_path) as in_use:
         assert cli(*arguments).returncode == 0
         assert list(tmp_path.glob(".*")) == [in_use.parent]
@@ -88,15 +94,29 @@ def test_an_export_with_no_room_leaves_nothing(path, tmp_path, name):
     assert [each.name for each in tmp_path.iterdir()] == ["in"]
 
 
-def test_damage_that_leaves_a_cached_files_size_and_time_alone_costs_one_call(path, home):
-    open_capture(path, Context())
-    for part in home.glob("cache/captures/*/dispatches-*"):
+def zeroed(files):
+    """Damage that leaves sizes and times alone, as a power cut does."""
+    assert files
+    for part in files:
         stamp = part.stat()
         part.write_bytes(bytes(stamp.st_size))
         os.utime(part, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+
+
+@pytest.mark.parametrize("ask", [report, lambda path: wavelens.open(path).sql("FROM dispatches")])
+def test_unseen_damage_to_a_cached_table_costs_one_call(path, home, ask):
+    open_capture(path, Context())
+    zeroed(list(home.glob("cache/captures/*/dispatches-*")))
     with pytest.raises(WavelensError, match=r"were removed\. Try again"):
-        report(path)
+        ask(path)
     assert report(path)["totals"]["kernelNs"] == 3 * 2000
+
+
+def test_unseen_damage_to_a_derived_table_costs_no_call(path, home):
+    idle = "SELECT sum(duration_ns) FROM gaps"
+    assert rows(path, idle) == [(7 * 1999,)]
+    zeroed(list(home.glob("cache/captures/*/derived-gaps")))
+    assert rows(path, idle) == [(7 * 1999,)]
 
 
 def test_a_pattern_that_the_shell_expanded_is_explained():
@@ -137,5 +157,5 @@ def test_a_gzip_bomb_is_refused_in_little_memory(tmp_path):
 
 
 def test_deep_nesting_is_refused_in_little_memory(tmp_path):
-    deep = write(tmp_path / "t.json", '{"traceEvents": [{"ph": "X", "args": ' + "[" * 5_000_000)
+    deep = write(tmp_path / "t.json", '{"deviceProperties": [], "traceEvents": [{"args": ' + "[" * 5_000_000)
     assert "nested too deeply" in capped(resource.RLIMIT_DATA, 2 << 30, "report", deep)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -48,12 +48,12 @@ class Entry:
         return result
 
     def derived_file(self, name: str, write: Callable[[Path], None], context: Context) -> Path:
-        """A large result, as a file. One caller writes it while others wait, and writes it again if it was touched."""
+        """A large result, as a file. One caller writes it while others wait, and writes it again if it is damaged."""
         path, draft, stamp, lock = (self.folder / f"derived-{name}{end}" for end in ("", ".draft", ".stamp", ".lock"))
 
         def is_intact() -> bool:
             with suppress(OSError):
-                return stamp.read_bytes() == str(_stamp(path)).encode()
+                return stamp.read_bytes() == _checksum(path, path.stat().st_ctime_ns)
             return False
 
         if not is_intact():
@@ -62,7 +62,7 @@ class Entry:
                     try:
                         write(draft)
                         draft.rename(path)
-                        stamp.write_text(str(_stamp(path)))
+                        stamp.write_bytes(_checksum(path, path.stat().st_ctime_ns))
                     finally:
                         draft.unlink(missing_ok=True)
         return path
@@ -149,6 +149,16 @@ def _part_stamps(folder: Path) -> Json:
 def _stamp(file: Path) -> list[int]:
     status = file.stat()
     return [status.st_size, status.st_mtime_ns]
+
+
+@lru_cache(1024)
+def _checksum(file: Path, changed_ns: int) -> bytes:
+    """A power cut can damage a file and leave its size and times alone. A process reads it once for each change."""
+    crc = 0
+    with file.open("rb") as content:
+        while block := content.read(settings.MIB):
+            crc = zlib.crc32(block, crc)
+    return b"%x" % crc
 
 
 def _lock_path(root: Path, key: str) -> Path:

@@ -30,10 +30,10 @@ def main() -> int:
     signal.alarm(math.ceil(request["timeout_s"]) + 1)
     folder, derived = Path(request["folder"]), {name: Path(file) for name, file in request["derived"].items()}
     database = Database(folder, new_instance(request["memory_bytes"], Path(request["spill"])), lambda _: derived)
-    # All tables are defined, so that SHOW TABLES lists them.
-    connection = database.connection_for(" ".join(TABLES))
-    _lock_down(connection, [*folder.glob("*.parquet"), *derived.values()])
     try:
+        # All tables are defined, so that SHOW TABLES lists them.
+        connection = database.connection_for(" ".join(TABLES))
+        _lock_down(connection, [*folder.glob("*.parquet"), *derived.values()])
         sys.stdout.buffer.write(_answer(connection, query, request["memory_bytes"]))
     except (duckdb.Error, WavelensError, MemoryError, UnicodeError) as error:
         sys.stdout.buffer.write(_explained(error).encode(errors="replace"))

@@ -43,6 +43,7 @@ def new_output(target: Path) -> Iterator[Path]:
             draft = cleanup.enter_context(scratch_folder(target.parent)) / "output"
         except OSError as error:
             raise WavelensError(f"Cannot write {target}: {error.strerror}.") from error
+        cleanup.enter_context(_removed_if_killed(draft.parents[1]))
         yield draft
         # Claiming the name first is exclusive on every file system, which a rename is not.
         try:
@@ -50,6 +51,20 @@ def new_output(target: Path) -> Iterator[Path]:
         except FileExistsError:
             raise taken from None
         draft.replace(target)
+
+
+@contextmanager
+def _removed_if_killed(folder: Path) -> Iterator[None]:
+    """A draft can take gigabytes of a folder that is never written again. This shell's input ends when we do."""
+    import subprocess
+
+    argv = ["/bin/sh", "-c", 'read -r line; exec rm -rf -- "$0"', str(folder)]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 def write_new(target: Path, content: bytes) -> str:
