@@ -6,7 +6,7 @@ import json
 import pytest
 from support.captures import durations, problems, refusal, report, rows
 
-from wavelens.readers import jax
+from wavelens.readers.jax import reader
 
 GPU, HOST = 4, 701
 CUDA = "regs:32 static_shared:16 dynamic_shared:48 grid:8,2,1 block:128,1,1 occ_pct:50"
@@ -81,7 +81,7 @@ def test_the_copy_for_perfetto_spells_small_times_otherwise(tmp_path):
 
 
 def test_a_trace_that_met_jaxs_cap_is_incomplete(tmp_path, monkeypatch):
-    monkeypatch.setattr(jax, "MOST_EVENTS", 2)
+    monkeypatch.setattr(reader, "MOST_EVENTS", 2)
     found = report(trace(tmp_path / "a.trace.json.gz", span(GPU, 13, "k", 1, 2), span(GPU, 13, "k", 4, 2)))
     assert "TF_PROFILER_TRACE_VIEWER_MAX_EVENTS" in found["warnings"][0]
     assert found["findings"][0]["id"] == "incomplete_capture"

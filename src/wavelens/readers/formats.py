@@ -96,7 +96,7 @@ FORMATS = (
     Format("rocprof-v1-json", "rocprof v1 JSON", _LEGACY, "roctracer_json", _json(rb'"(BeginNs|CPU H(IP|SA) API)"')),
     Format("rpd-json", "rpd JSON", "rpd", "roctracer_json", _RPD),
     Format("pftrace", "rocprofv3 Perfetto", _V3, "pftrace.reader", _PFTRACE),
-    Format("jax", "JAX trace", "JAX", "jax", _JAX),
+    Format("jax", "JAX trace", "JAX", "jax.reader", _JAX),
     Format("kineto", "Kineto JSON", "PyTorch", "kineto.reader", _KINETO, has_cycles=True),
     Format("torch-snapshot", "PyTorch memory snapshot", "PyTorch", _SNAPSHOT, _PICKLE, Role.ATTACHED, _PICKLE_NAMES),
     Format("ncu-rep", "Nsight Compute report", _NCU, "ncu.report", rb"NVR\0", names=r"(?i).*\.ncu-repz?"),

@@ -3,15 +3,15 @@
 These avoid the Series methods that plan a query, whose tenth of a millisecond each is most of what a small file costs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain, groupby
 from typing import Any
 
-import msgspec
 import polars as pl
 
-ABSENT = msgspec.Raw(b"null")
-_ENCODER = msgspec.json.Encoder()
+from wavelens.readers.common.packing import Numerals, Packed, Texts
+
 _NO_INTEGER, _NO_TEXT = pl.Series([None], dtype=pl.Int64), pl.Series([None], dtype=pl.String)
 
 
@@ -39,17 +39,21 @@ def _single(value: int | str) -> pl.Series:
     return pl.Series([value])
 
 
-def json_lines(values: Sequence[msgspec.Raw]) -> str:
-    """The JSON text of at least one value, a line for each. Far quicker than decoding each one's bytes."""
-    lines = _ENCODER.encode_lines(values)
-    if lines.count(b"\n") != len(values):
-        lines = b"\0".join([*values, b""]).replace(b"\n", b" ").replace(b"\0", b"\n")
-    return lines[:-1].decode()
+def unpacked(column: Packed) -> pl.Series:
+    import numpy as np
 
-
-def nanoseconds_in(lines: Iterable[str]) -> pl.Series:
-    """Read microseconds, which can be quoted, from what `json_lines` gave."""
-    return nanoseconds(texts("\n".join(lines).replace('"', "").split("\n")))
+    if isinstance(column, Numerals):
+        return texts([column.lines[:-1].decode()]).str.split("\n").explode()
+    if isinstance(column, Texts):
+        return texts(column.distinct)[np.frombuffer(column.numbers, np.uint32)]
+    runs = []
+    for kind, pieces in groupby(column.pieces, type):
+        run: list[Any] = list(pieces)
+        if kind is bytes:
+            runs.append(pl.Series(np.frombuffer(b"".join(run), np.int64)))
+        else:
+            runs.append(_NO_INTEGER.new_from_index(0, sum(run)) if kind is int else integers(list(chain(*run))))
+    return pl.concat(runs, rechunk=True) if len(runs) > 1 else runs[0]
 
 
 def nanoseconds(microseconds: pl.Series) -> pl.Series:

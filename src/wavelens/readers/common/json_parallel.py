@@ -22,7 +22,7 @@ from wavelens.readers.common.json_stream import CHUNK_BYTES, NEXT_RECORD, CutOff
 from wavelens.readers.common.workers import local_workers, workers_for
 from wavelens.runtime import settings
 
-STRETCH_BYTES = 8 * settings.MIB
+STRETCH_BYTES = 16 * settings.MIB
 # How far past its size a stretch's end is looked for.
 _BOUNDARY_WITHIN_BYTES = 256 * 1024
 
@@ -50,10 +50,10 @@ def converted(
 ) -> Iterator[Result]:
     """`convert` of each stretch of the next array, in order. It must be a module's top-level function.
 
-    A worker decodes `batch_bytes` at a time. Fewer are quicker, if `convert` spends little on a batch as such.
+    It gets `batch_bytes` at a time. Fewer are quicker, if `convert` spends little on a batch as such.
     """
     workers = workers_for(file)
-    batches = stream.batches(record_type)
+    batches = stream.batches(record_type, batch_bytes)
     # The first records only teach the stream what a boundary looks like.
     stretch_bytes = 1 if workers > 1 else STRETCH_BYTES
     ended: list[Exception] = []
@@ -109,10 +109,14 @@ def _sources(file: InputFile, stream: JsonStream) -> Iterator[bytes | _Place]:
         yield from iter(lambda: stream.take_records(STRETCH_BYTES), b"")
         return
     start = stream.offset
-    while found := stream.boundary.search(_Place(file.path, start + STRETCH_BYTES, _BOUNDARY_WITHIN_BYTES).read()):
+    while True:
+        # Smaller ones near the end keep every worker busy, and leave the stream little to read alone.
+        size = min(STRETCH_BYTES, max(settings.MIB, (file.size - start) // 4))
+        if not (found := stream.boundary.search(_Place(file.path, start + size, _BOUNDARY_WITHIN_BYTES).read())):
+            return
         file.context.check()
         file.on_progress(min(1, start / file.size))
-        yield (place := _Place(file.path, start, STRETCH_BYTES + found.end()))
+        yield (place := _Place(file.path, start, size + found.end()))
         start += place.size
 
 

@@ -9,16 +9,19 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from wavelens.model.problems import Fault
 from wavelens.readers.common.input_file import InputFile
 from wavelens.readers.common.json_repair import decode_record
-from wavelens.readers.common.sink import Sink
 from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.settings import MIB
+
+# A worker decodes without Polars, which the sink needs.
+if TYPE_CHECKING:
+    from wavelens.readers.common.sink import Sink
 
 # Small enough that the decoded records are still in the processor's cache when they become columns.
 CHUNK_BYTES = MIB // 2
@@ -41,7 +44,7 @@ class CutOffError(Exception):
 class JsonStream:
     """After each step of `fields` or `items`, the caller must consume exactly one value."""
 
-    def __init__(self, file: InputFile, sink: Sink) -> None:
+    def __init__(self, file: InputFile, sink: "Sink") -> None:
         self._file = file
         self._sink = sink
         self._blocks = file.blocks(CHUNK_BYTES)
@@ -95,8 +98,10 @@ class JsonStream:
         data, self._at = self._buffer[self._at : before], after
         return data
 
-    def batches(self, record_type: type[Record], *, strict: bool = True) -> Iterator[list[Record]]:
-        """The records of the next array. Damaged ones are mended or skipped, and reported to the sink.
+    def batches(
+        self, record_type: type[Record], size: int = CHUNK_BYTES, *, strict: bool = True
+    ) -> Iterator[list[Record]]:
+        """The next array's records, about `size` bytes at once. Damaged ones are mended or skipped, and reported.
 
         Unless `strict`, an integer may be written as `110.0`, up to 2^53.
         """
@@ -111,7 +116,7 @@ class JsonStream:
                 first_keys.add(re.escape(key[1]))
             # Nested objects seldom start with the key that the records do.
             self.boundary = re.compile(rb"\}(?=\s*,\s*\{\s*(?:%b))" % b"|".join(sorted(first_keys)))
-            records = self._quickly(many) if key else None
+            records = self._quickly(many, size) if key else None
             if records is None:
                 records = []
                 try:
@@ -149,8 +154,9 @@ class JsonStream:
                 return found[-1].end()
         return None
 
-    def _quickly(self, decoder: "msgspec.json.Decoder[list[Record]]") -> list[Record] | None:
-        if (end := self._last_boundary()) is None:
+    def _quickly(self, decoder: "msgspec.json.Decoder[list[Record]]", size: int) -> list[Record] | None:
+        found = self.boundary.search(self._buffer, self._at + size)
+        if (end := found.end() if found else self._last_boundary()) is None:
             return None
         try:
             records = decode_all(decoder, memoryview(self._buffer)[self._at : end])
@@ -243,7 +249,7 @@ def decode_all(decoder: "msgspec.json.Decoder[list[Record]]", records: memoryvie
 
 
 @contextmanager
-def streaming(file: InputFile, sink: Sink) -> Iterator[JsonStream]:
+def streaming(file: InputFile, sink: "Sink") -> Iterator[JsonStream]:
     """A stream whose early end leaves the block and becomes a problem, so that what was read is kept."""
     stream = JsonStream(file, sink)
     try:

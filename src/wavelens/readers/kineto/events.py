@@ -1,20 +1,16 @@
-"""Kineto's events as frames."""
+"""Kineto's events as packed columns. Workers run this, so it imports no Polars."""
 
 import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import msgspec
-import polars as pl
 
-from wavelens.readers.common.columns import ABSENT, integers, json_lines, nanoseconds_in, texts
-from wavelens.readers.common.sink import AT
-from wavelens.readers.common.vocabulary import AXES
+from wavelens.readers.common.packing import ABSENT, Integers, JsonTexts, Numerals, Packed, Texts
 from wavelens.readers.kineto.collectives import collective_values
-from wavelens.readers.kineto.memory import MEMORY_KINDS, memory_values
 
 # The names without a prefix are those of PyTorch 1.x.
 KINDS = {
@@ -28,6 +24,8 @@ KINDS = {
     # The profiler's own span over each recording.
     "trace": "recording",
 }
+# The kind that each instant's name gives.
+MEMORY_KINDS = {"[memory]": "memory", "[OutOfMemory]": "out_of_memory"}
 # MTIA files all its work under two categories, and the event's name tells which of the usual ones is meant.
 _MTIA = {
     "mtia_ccp_events": ("kernel", {"dma_request": "memcpy", "event_record": "cuda_event", "event_wait": "cuda_event"}),
@@ -37,8 +35,9 @@ _AUTOGRAD_FLOW = "fwdbwd"
 # Kinds of dropped events that are no work, or that repeat what other events say.
 HARMLESS = ("gpu_user_annotation", "cuda_event", "overhead", "instant", "counter")
 _PHASES = {"i": "instant", "I": "instant", "C": "counter"}
-# Flow arrows, metadata, and the empty event with which some writers end the list.
-_NOT_EVENTS = frozenset(("s", "t", "f", "M", ""))
+_ARROWS = frozenset("stf")
+# With metadata, and the empty event with which some writers end the list.
+_NOT_EVENTS = _ARROWS | {"M", ""}
 # Tools that merge ranks can put a label before each pid: `[TP01-DP00] 4101` in SGLang, or `rank 1: 4101`.
 _RANK_LABEL = re.compile(r"(?i)\[((?:-?[TDPE]P\d{1,4})+)\]|\W*rank[ _-]?(\d{1,6})")
 # A label's DP, PP and TP numbers are packed into one rank in this base, until the whole file has shown their ranges.
@@ -47,8 +46,6 @@ _INDENTATION = re.compile(r"\s(?:(?<=[\[,]\s)\s*|\s*(?=\]))")
 # A tuple, since a damaged name may not be hashable.
 _MEMORY_NAMES = tuple(MEMORY_KINDS)
 _NO_SIZE = (None, None, None)
-# The events of a batch this small are still in the core's own cache when their values are taken.
-BATCH_BYTES = 64 * 1024
 
 
 class Arguments(msgspec.Struct, frozen=True, gc=False):
@@ -104,31 +101,40 @@ class Event(msgspec.Struct, gc=False):
     args: Arguments | None = None
 
 
-# By column. One of JSON text has an item for each batch, with a line for each event.
 Values = dict[str, list[Any]]
 
 
-def frames_by_kind(batches: Iterable[list[Event]]) -> tuple[int, dict[str, pl.DataFrame], Counter[str]]:
-    """Return the number of events, the complete ones of each kind, and counts of the others by category.
+class Stretch(NamedTuple):
+    event_count: int
+    # Each kind's complete events. `grid` and `workgroup` hold three values for each.
+    columns: dict[str, dict[str, Packed]]
+    # Counts of the other events, by category.
+    dropped: Counter[str]
 
-    Times are not yet moved by the trace's base time. Values are taken from a small batch at a time, while it is in the
-    processor's cache, and become columns once for all the batches.
-    """
-    gathered: defaultdict[str, Values] = defaultdict(lambda: defaultdict(list))
+
+def packed_by_kind(batches: Iterable[list[Event]]) -> Stretch:
+    gathered: defaultdict[str, dict[str, Packed]] = defaultdict(dict)
     count, dropped = 0, Counter[str]()
     for events in batches:
         for kind, positions in _positions_by_kind(events, dropped).items():
-            gathered[kind][AT] += [count + at for at in positions]
-            for name, values in _values(kind, [events[at] for at in positions]).items():
-                gathered[kind][name] += values
+            columns, values = gathered[kind], _values(kind, [events[at] for at in positions])
+            values["position"] = [count + at for at in positions]
+            if not columns:
+                columns |= {name: _PACKINGS.get(name, Integers)() for name in values}
+            for name, column in columns.items():
+                column.extend(values[name])
         count += len(events)
-    return count, {kind: _frame(values) for kind, values in gathered.items()}, dropped
+    return Stretch(count, gathered, dropped)
 
 
 def _positions_by_kind(events: list[Event], dropped: Counter[str]) -> dict[str, list[int]]:
     by_category, by_name = defaultdict(list), defaultdict(list)
     for position, event in enumerate(events):
-        if (phase := (event.ph or "").strip()) == "X" or event.cat == _AUTOGRAD_FLOW:
+        if event.ph == "X" or event.cat == _AUTOGRAD_FLOW:
+            by_category[event.cat].append(position)
+        elif event.ph in _ARROWS:
+            continue
+        elif (phase := (event.ph or "").strip()) == "X":
             by_category[event.cat].append(position)
         elif event.name in _MEMORY_NAMES:
             by_name[event.name].append(position)
@@ -150,7 +156,7 @@ def _positions_by_kind(events: list[Event], dropped: Counter[str]) -> dict[str, 
 
 def _values(kind: str, events: list[Event]) -> Values:
     arguments = [event.args or _NO_ARGUMENTS for event in events]
-    values: Values = {"ts": [json_lines([event.ts for event in events])], "rank": [each.rank for each in arguments]}
+    values: Values = {"ts": [event.ts for event in events], "rank": [each.rank for each in arguments]}
     if isinstance(events[0].pid, str) or isinstance(events[-1].pid, str):
         values["rank"] = _or_else(values["rank"], [_labelled_rank(str(event.pid)) for event in events])
     if kind in ("kernel", "copy"):
@@ -160,15 +166,15 @@ def _values(kind: str, events: list[Event]) -> Values:
     else:
         values["pid"], values["tid"] = [event.pid for event in events], [event.tid for event in events]
     if kind in MEMORY_KINDS.values():
-        return values | memory_values(arguments)
-    values["name"], values["dur"] = [event.name for event in events], [json_lines([event.dur for event in events])]
+        return values | _memory_values(arguments)
+    values["name"], values["dur"] = [event.name for event in events], [event.dur for event in events]
     if kind == "copy":
         values["name"] = _or_else([each.direction for each in arguments], values["name"])
     if kind in ("operator", "marker"):
-        values["input_dims"] = [json_lines([each.input_dims for each in arguments])]
-        values["input_types"] = [json_lines([each.input_types for each in arguments])]
-        values["input_values"] = [json_lines([each.input_values for each in arguments])]
-        values["input_strides"] = [json_lines([each.input_strides for each in arguments])]
+        values["input_dims"] = [each.input_dims for each in arguments]
+        values["input_types"] = [each.input_types for each in arguments]
+        values["input_values"] = [each.input_values for each in arguments]
+        values["input_strides"] = [each.input_strides for each in arguments]
         values["sequence"] = [each.sequence for each in arguments]
     if kind == "flow":
         values["flow"] = [event.id for event in events]
@@ -183,13 +189,24 @@ def _values(kind: str, events: list[Event]) -> Values:
     if kind in ("copy", "call"):
         values["bytes"] = [each.size if each.bytes is None else each.bytes for each in arguments]
     if kind in ("kernel", "call"):
-        values |= _along_axes("grid", [each.grid for each in arguments])
-        values |= _along_axes("workgroup", [each.block for each in arguments])
+        values["grid"] = _in_threes([each.grid for each in arguments])
+        values["workgroup"] = _in_threes([each.block for each in arguments])
         values["lds_bytes"] = [each.shared_memory for each in arguments]
     if kind == "kernel":
         values["vgprs"] = [each.registers for each in arguments]
         values |= collective_values(arguments)
     return values
+
+
+def _memory_values(arguments: list[Arguments]) -> Values:
+    return {
+        "bytes": [each.memory_bytes for each in arguments],
+        "address": [each.address for each in arguments],
+        "device": [each.device_id for each in arguments],
+        "device_type": [each.device_type for each in arguments],
+        "allocated_bytes": [each.total_allocated for each in arguments],
+        "reserved_bytes": [each.total_reserved for each in arguments],
+    }
 
 
 def _or_else(values: list[Any], others: Iterable[Any]) -> list[Any]:
@@ -198,45 +215,37 @@ def _or_else(values: list[Any], others: Iterable[Any]) -> list[Any]:
     return [other if value is None else value for value, other in zip(values, others, strict=True)]
 
 
-def _along_axes(name: str, sizes: list[Any]) -> Values:
+def _in_threes(sizes: list[Any]) -> list[Any]:
     if not any(sizes):
-        return {f"{name}_{axis}": [None] * len(sizes) for axis in AXES}
+        return [None] * (3 * len(sizes))
     flat: list[Any] = []
     for size in sizes:
         flat += size if type(size) is list and len(size) == 3 else _NO_SIZE
-    return {f"{name}_{axis}": flat[offset::3] for offset, axis in enumerate(AXES)}
+    return flat
 
 
-def _frame(values: Values) -> pl.DataFrame:
-    readers: dict[str, Callable[[list[Any]], pl.Series]] = {
-        **dict.fromkeys(("ts", "dur"), nanoseconds_in),
-        **dict.fromkeys(("name", "collective", "process_group"), texts),
-        **dict.fromkeys(("pid", "tid", "device", "queue"), _identifiers),
-        **dict.fromkeys(("input_dims", "input_types", "input_values", "input_strides"), _compact),
-    }
-    columns = {name: readers.get(name, integers)(column) for name, column in values.items()}
-    columns["start_ns"] = columns.pop("ts")
-    columns["end_ns"] = columns["start_ns"] + columns.pop("dur", 0)
-    if "queue" in columns:
-        columns["stream"] = columns["queue"]
-    return pl.DataFrame(columns)
+@lru_cache(4096)
+def _compact(listed: str) -> str:
+    """Return a JSON list without its spaces, since re-saved traces are indented differently."""
+    return _INDENTATION.sub("", listed.replace(", ", ","))
 
 
-def _compact(batches: list[str]) -> pl.Series:
-    """Return JSON lists without their spaces, since re-saved traces are indented differently."""
-    lines = "\n".join(batches).split("\n")
-    compact = {line: None if line == "null" else _INDENTATION.sub("", line.replace(", ", ",")) for line in set(lines)}
-    return texts(list(map(compact.get, lines)))
-
-
-def _identifiers(values: list[Any]) -> pl.Series:
-    numbers = integers(values)
-    return integers([_identifier(value) for value in values]) if numbers.has_nulls() else numbers
-
-
-def _identifier(value: Any) -> Any:
+class _Identifiers(Integers):
     """Old traces name their threads, as in `stream 7` or `thread 25772 (python)`."""
-    return _number_in(value) if isinstance(value, str) else value
+
+    def extend(self, values: list[Any]) -> None:
+        super().extend(values)
+        if isinstance(self.pieces[-1], list):
+            self.pieces.pop()
+            super().extend([_number_in(value) if isinstance(value, str) else value for value in values])
+
+
+_PACKINGS: dict[str, Callable[[], Packed]] = {
+    **dict.fromkeys(("ts", "dur"), Numerals),
+    **dict.fromkeys(("name", "collective", "process_group"), Texts),
+    **dict.fromkeys(("pid", "tid", "device", "queue"), _Identifiers),
+    **dict.fromkeys(("input_dims", "input_types", "input_values", "input_strides"), partial(JsonTexts, _compact)),
+}
 
 
 @lru_cache(4096)

@@ -1,7 +1,6 @@
 """Kineto's `[memory]` and `[OutOfMemory]` events as rows of `allocations`."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -10,31 +9,14 @@ from wavelens.readers.common.sink import with_missing
 from wavelens.readers.common.tensors import bounded, hexadecimal
 
 if TYPE_CHECKING:
-    from wavelens.readers.kineto.events import Arguments
     from wavelens.readers.kineto.header import Header
 
-# The kind that each event's name gives.
-MEMORY_KINDS = {"[memory]": "memory", "[OutOfMemory]": "out_of_memory"}
 # c10::DeviceType's CPU, MKLDNN and IDEEP.
 _HOST_TYPES = (0, 2, 5)
 
 
-def memory_values(arguments: Sequence["Arguments"]) -> dict[str, list[Any]]:
-    return {
-        "bytes": [each.memory_bytes for each in arguments],
-        "address": [each.address for each in arguments],
-        "device": [each.device_id for each in arguments],
-        "device_type": [each.device_type for each in arguments],
-        "allocated_bytes": [each.total_allocated for each in arguments],
-        "reserved_bytes": [each.total_reserved for each in arguments],
-    }
-
-
 def as_allocations(kind: str, events: pl.DataFrame) -> pl.DataFrame:
-    """A free has negative bytes. Traces of 2021 have neither addresses nor totals.
-
-    This is left until the rows have come back from a worker, since text is slow to send.
-    """
+    """A free has negative bytes. Traces of 2021 have neither addresses nor totals."""
     size, on_host = pl.col("bytes"), pl.col("device_type").is_in(_HOST_TYPES).fill_null(pl.col("device") < 0)
     operation = pl.when(size < 0).then(pl.lit("free")).otherwise(pl.lit("allocate" if kind == "memory" else kind))
     events = events.with_columns(bounded("bytes", "allocated_bytes", "reserved_bytes"))

@@ -10,17 +10,18 @@ from wavelens.model.problems import Fault
 from wavelens.model.schema import GPU_TABLES, TIMED_TABLES
 from wavelens.readers.common import vocabulary
 from wavelens.readers.common.chrome_trace import ChromeTrace, header_value
-from wavelens.readers.common.columns import constant
+from wavelens.readers.common.columns import constant, nanoseconds, unpacked
 from wavelens.readers.common.input_file import InputFile
+from wavelens.readers.common.packing import BATCH_BYTES, Packed
 from wavelens.readers.common.recognized import Recognized
 from wavelens.readers.common.sink import AT, FAR_FROM_ZERO_NS, Sink, with_missing
 from wavelens.readers.common.tensors import alive_tensors
 from wavelens.readers.formats import FOREIGN_CHROME_TRACE, Format
 from wavelens.readers.kineto import range_counters
-from wavelens.readers.kineto.events import BATCH_BYTES, HARMLESS, LABEL_BASE, Event, frames_by_kind
+from wavelens.readers.kineto.events import HARMLESS, LABEL_BASE, MEMORY_KINDS, Event, packed_by_kind
 from wavelens.readers.kineto.header import Header
 from wavelens.readers.kineto.launches import LaunchDetails
-from wavelens.readers.kineto.memory import MEMORY_KINDS, as_allocations, with_capacity
+from wavelens.readers.kineto.memory import as_allocations, with_capacity
 from wavelens.readers.kineto.survey import is_our_export, survey
 from wavelens.runtime.errors import WavelensError
 
@@ -46,7 +47,8 @@ class _Reading:
     def read(self, sink: Sink) -> None:
         trace = ChromeTrace(self._file, sink)
         early, number, has_counters = None, 1, False
-        for count, frames, dropped in trace.events(Event, frames_by_kind, BATCH_BYTES):
+        for count, columns, dropped in trace.events(Event, packed_by_kind, BATCH_BYTES):
+            frames = {kind: _frame(own, number) for kind, own in columns.items()}
             has_counters |= bool(dropped.pop(range_counters.CATEGORY, 0))
             sink.drop(dropped, HARMLESS)
             if frames and not early:
@@ -58,7 +60,6 @@ class _Reading:
                 if are_late and (frame["start_ns"] == 0).any():
                     # Kineto writes 0 for a time that it lost, which the base time would disguise.
                     frame = frame.with_columns(pl.col("start_ns").replace(0, None))
-                frame.replace_column(frame.get_column_index(AT), frame[AT] + number)
                 if early and early.own_notes:
                     frame = early.own_notes.of_the_program(kind, frame)
                 self._note(kind, frame)
@@ -158,6 +159,20 @@ class _Reading:
 
         for table in GPU_TABLES if self._launching_pids else ():
             sink.amend(table, partial(completed, table))
+
+
+def _frame(packed: dict[str, Packed], first_number: int) -> pl.DataFrame:
+    """Times are not yet moved by the trace's base time."""
+    columns = {name: unpacked(column) for name, column in packed.items()}
+    columns[AT] = columns.pop("position") + first_number
+    columns["start_ns"] = nanoseconds(columns.pop("ts"))
+    columns["end_ns"] = columns["start_ns"] + (nanoseconds(columns.pop("dur")) if "dur" in columns else 0)
+    for name in ("grid", "workgroup") if "grid" in columns else ():
+        sizes = columns.pop(name)
+        columns |= {f"{name}_{axis}": sizes.gather_every(3, at) for at, axis in enumerate(vocabulary.AXES)}
+    if "queue" in columns:
+        columns["stream"] = columns["queue"]
+    return pl.DataFrame(columns)
 
 
 def _pauses_between(recordings: pl.DataFrame) -> pl.DataFrame:

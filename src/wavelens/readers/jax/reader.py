@@ -5,21 +5,20 @@ Every argument is a string.
 """
 
 import re
-from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
-import msgspec
 import polars as pl
 
 from wavelens.model.problems import Fault
 from wavelens.readers.common import vocabulary
 from wavelens.readers.common.chrome_trace import ChromeTrace, times_in
-from wavelens.readers.common.columns import ABSENT, integers, json_lines, nanoseconds_in, texts
+from wavelens.readers.common.columns import nanoseconds, unpacked
 from wavelens.readers.common.input_file import InputFile
+from wavelens.readers.common.packing import BATCH_BYTES, Packed
 from wavelens.readers.common.recognized import Recognized, Survey
 from wavelens.readers.common.sink import AT, Sink
 from wavelens.readers.formats import Format
+from wavelens.readers.jax.events import Event, packed
 
 # XLA keeps the earliest events up to this number, and says nothing of the rest.
 MOST_EVENTS = 1_000_000
@@ -27,28 +26,6 @@ _CAPPED = "JAX writes only the first million; record fewer steps, or raise TF_PR
 _DERIVED, _NOISE = "summaries of a GPU's streams", "thread pool events"
 # Some ROCm releases write stray memory as a kernel's registers and static LDS.
 _MOST_REGISTERS = 1024
-
-
-class _Arguments(msgspec.Struct, frozen=True, gc=False):
-    # Metadata gives the name of a process or a thread here.
-    name: Any = None
-    correlation_id: Any = None
-    hlo_op: Any = None
-    hlo_module: Any = None
-    kernel_details: Any = None
-    memcpy_details: Any = None
-    memset_details: Any = None
-    step_num: Any = None
-
-
-class _Event(msgspec.Struct, gc=False):
-    ph: Any = None
-    name: Any = None
-    pid: Any = None
-    tid: Any = None
-    ts: msgspec.Raw = ABSENT
-    dur: msgspec.Raw = ABSENT
-    args: _Arguments = _Arguments()
 
 
 def recognize(file: InputFile, format: Format) -> Recognized:
@@ -76,7 +53,7 @@ def _survey(file: InputFile) -> Survey:
 def _read(file: InputFile, sink: Sink) -> None:
     names: dict[tuple[int | None, int | None], str] = {}
     number, spans = 1, 0
-    for frame in ChromeTrace(file, sink).events(_Event, _frame):
+    for frame in map(_frame, filter(None, ChromeTrace(file, sink).events(Event, packed, BATCH_BYTES))):
         frame = frame.with_columns(pl.int_range(number, number + len(frame)).alias(AT), host=pl.lit(_host(file)))
         number += len(frame)
         described = frame.filter(pl.col("name").is_in(["process_name", "thread_name"]), phase="M")
@@ -102,15 +79,10 @@ def _read(file: InputFile, sink: Sink) -> None:
     sink.problem(Fault.EVENTS_LOST, MOST_EVENTS <= spans < MOST_EVENTS * 1.001, _CAPPED)
 
 
-def _frame(batches: Iterable[list[_Event]]) -> pl.DataFrame:
-    # An event that is taken off again gives the columns their types where there are no others.
-    pieces = [_columns([_Event()]), *(_columns(events) for events in batches if events)]
-    columns = {name: pl.concat([piece[name] for piece in pieces], rechunk=True) for name in pieces[0]}
-    # Equal names then share their bytes, which makes the frame far smaller to send and to hold.
-    for key in ("name", "operator", "module"):
-        columns[key] = columns[key].replace_strict(distinct := columns[key].unique(), distinct)
-    starts, durations = (nanoseconds_in(columns.pop(name)) for name in ("ts", "dur"))
-    rows = pl.DataFrame({**columns, "start_ns": starts, "end_ns": starts + durations})[1:]
+def _frame(packed_columns: dict[str, Packed]) -> pl.DataFrame:
+    columns = {name: unpacked(column) for name, column in packed_columns.items()}
+    starts, durations = (nanoseconds(columns.pop(name)) for name in ("ts", "dur"))
+    rows = pl.DataFrame({**columns, "start_ns": starts, "end_ns": starts + durations})
     # A kernel is launched in few shapes, so only the distinct texts are searched.
     parsed = rows.select("details").unique().with_columns(**_details())
     rows = rows.join(parsed, on="details", how="left", maintain_order="left").drop("details")
@@ -133,24 +105,6 @@ def _details() -> dict[str, pl.Expr]:
         "scratch_bytes": detail("private_mem"),
         "bytes": detail("size|num_bytes"),
         "is_kernel": pl.col("details").str.contains("grid:", literal=True),
-    }
-
-
-def _columns(events: list[_Event]) -> dict[str, pl.Series]:
-    arguments = [event.args for event in events]
-    return {
-        "phase": texts([event.ph for event in events]),
-        "name": texts([event.name for event in events]),
-        "pid": integers([event.pid for event in events]),
-        "tid": integers([event.tid for event in events]),
-        "ts": texts([json_lines([event.ts for event in events])]),
-        "dur": texts([json_lines([event.dur for event in events])]),
-        "label": texts([event.args.name if event.ph == "M" else None for event in events]),
-        "correlation_id": texts([each.correlation_id for each in arguments]),
-        "operator": texts([each.hlo_op for each in arguments]),
-        "module": texts([each.hlo_module for each in arguments]),
-        "step_number": texts([each.step_num for each in arguments]),
-        "details": texts([each.kernel_details or each.memcpy_details or each.memset_details for each in arguments]),
     }
 
 
