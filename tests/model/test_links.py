@@ -11,6 +11,7 @@ from support.captures import (
     write,
 )
 
+from wavelens.model import links as linking
 from wavelens.model.parts import parts_of
 from wavelens.readers.common import json_parallel, json_stream, parts
 from wavelens.runtime.context import Context
@@ -97,6 +98,37 @@ def test_links_launch_sizes_and_a_late_header_reach_every_part(tmp_path, monkeyp
     assert rows(path, "SELECT id, start_ns, operator, grid_x FROM dispatches") == [
         (n - 1, 10_000 * n + 7, f"op{n}", 64 * n) for n in range(1, 41)
     ]
+
+
+def test_ranges_compete_across_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(linking, "_BATCH_ROWS", 2)
+    events = [
+        event("user_annotation", "ProfilerStep#1", 1, 99, tid=701),
+        event("user_annotation", "ProfilerStep#2", 1, 30, tid=702),
+        event("user_annotation", "ProfilerStep#3", 40, 40),
+        event("cpu_op", "inner first", 20, 10),
+        *(event("cpu_op", f"outer {n}", 10 - n, 80 + 2 * n) for n in range(4)),
+        event("cpu_op", "inner last", 50, 10),
+        *(launch(ts, n) for n, ts in enumerate((22, 35, 52), 1)),
+        *(gpu_event(name, 120 + 10 * n, 5, correlation=n) for n, name in enumerate("abc", 1)),
+    ]
+    assert links(tmp_path, events) == [
+        ("a", "inner first", None, "ProfilerStep#2"),
+        ("b", "outer 0", None, "ProfilerStep#1"),
+        ("c", "inner last", None, "ProfilerStep#3"),
+    ]
+
+
+def test_an_operators_work_takes_its_launches_in_turn_across_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "_PART_BYTES", 1)
+    monkeypatch.setattr(json_stream, "CHUNK_BYTES", 500)
+    monkeypatch.setattr(json_parallel, "STRETCH_BYTES", 500)
+    operator = {"External id": 7}
+    events = [event("cuda_runtime", "hipLaunchKernel", 10 + 5 * n, 2, **operator) for n in range(8)]
+    events += [gpu_event("k", 100 + n, 1, **operator) for n in range(8)]
+    path = kineto(tmp_path / "t.json", events)
+    assert rows(path, "SELECT launch_id FROM dispatches") == [(n,) for n in range(8)]
+    assert len(parts_of(open_capture(path, Context()).entry(Context()).folder, "dispatches")) > 1
 
 
 def test_small_ranks_share_a_part_and_keep_their_own_links_and_late_headers(tmp_path):

@@ -37,11 +37,12 @@ def assemble(database: Database, problems: list[Problem], sampling_method: Sampl
         database.write("devices", "SELECT DISTINCT ON (run, host, rank, device) * FROM devices ORDER BY ALL")
     if database.has_rows("ranges"):
         _find_steps(database)
+    leads_ns = {}
     if database.has_rows("host_calls") or database.has_rows("ranges"):
         from wavelens.model.links import link_gpu_work
 
-        link_gpu_work(database)
-    found = [*problems, *missing_ranks(database), *check_gpu_times(database)]
+        leads_ns = link_gpu_work(database)
+    found = [*problems, *missing_ranks(database), *check_gpu_times(database, leads_ns)]
     problems = sorted(found, key=lambda one: list(Fault).index(one.fault))
     database.write_columns(
         "problems",

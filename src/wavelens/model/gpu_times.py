@@ -8,7 +8,6 @@ from itertools import pairwise
 from wavelens.model.database import Database
 from wavelens.model.intervals import groups, overlapping_starts
 from wavelens.model.problems import Fault, Problem
-from wavelens.model.schema import GPU_TABLES
 from wavelens.runtime.text import duration
 
 _GPU = "run, rank, host, pid, device"
@@ -31,10 +30,10 @@ _ISOLATED = 0.02
 _WINDOW_ROWS = 2**21
 
 
-def check_gpu_times(database: Database) -> list[Problem]:
-    """Run this after linking, which tells when each kernel or copy was launched."""
-    linked = filter(database.has_rows, GPU_TABLES) if database.has_rows("host_calls") else ()
-    problems = [problem for table in linked for problem in _before_their_launches(database, table)]
+def check_gpu_times(database: Database, leads_ns: dict[str, int]) -> list[Problem]:
+    """Run this after linking, which tells when work was launched, and how far each table's work can precede that."""
+    early = [table for table, lead_ns in leads_ns.items() if lead_ns > _SKEW_NS]
+    problems = [problem for table in early for problem in _before_their_launches(database, table)]
     overlaps, has_long_overlap = _queue_overlaps(database)
     if has_long_overlap and (overlong := _overlong(database, "dispatches")):
         problems, overlaps = problems + overlong, _queue_overlaps(database)[0]
@@ -66,12 +65,11 @@ def _queue_overlaps(database: Database) -> tuple[list[Problem], bool]:
 
 
 def _windows(database: Database) -> list[tuple[int, int]]:
-    """Cut the dispatches' time into equal windows, so that memory does not follow their number."""
+    """Cut all time into windows that share the dispatches' span, so that memory does not follow their number."""
     rows, first, last = database.extent("dispatches")
-    if first is None or last is None:
-        return []
     count = rows // _WINDOW_ROWS + 1
-    return list(pairwise(first + (last - first) * at // count for at in range(count + 1)))
+    cuts = [] if first is None or last is None else [first + (last - first) * at // count for at in range(1, count)]
+    return list(pairwise([-(2**62), *cuts, 2**62]))
 
 
 def _has_covering_copy(database: Database) -> bool:
@@ -79,10 +77,14 @@ def _has_covering_copy(database: Database) -> bool:
     long_copies = f"SELECT {_LANE} FROM copies WHERE {_TIMED} AND duration_ns > {_SKEW_NS}"
     if not database.value(f"SELECT count(*) FROM ({long_copies})"):
         return False
-    lanes, starts, ends = database.arrays(
-        f"SELECT {_LANE}, start_ns, end_ns FROM {_AMONG['copies']} WHERE {_TIMED} AND {_LANE} IN ({long_copies})"
-    )
-    return any(len(overlapping_starts(starts[here] + _OVERLAP_NS, ends[here])) for _, here in groups(lanes))
+    for opens, closes in _windows(database):
+        lanes, starts, ends = database.arrays(
+            f"""SELECT {_LANE}, start_ns, end_ns FROM {_AMONG["copies"]}
+                WHERE {_TIMED} AND start_ns < {closes} AND end_ns > {opens} AND {_LANE} IN ({long_copies})"""
+        )
+        if any(len(overlapping_starts(starts[here] + _OVERLAP_NS, ends[here])) for _, here in groups(lanes)):
+            return True
+    return False
 
 
 def _overlong(database: Database, table: str) -> list[Problem]:
@@ -114,19 +116,15 @@ def _overlong(database: Database, table: str) -> list[Problem]:
 
 def _before_their_launches(database: Database, table: str) -> list[Problem]:
     """Early work is set aside if it is rare, out of its stream's order, or far earlier than the rest."""
-
-    def leads(rows: str) -> str:
-        return f"""(SELECT work.*, call.start_ns AS launch_ns, call.start_ns - work.start_ns AS lead_ns
-                    FROM {rows} work JOIN host_calls call ON call.id = work.launch_id WHERE work.start_ns NOT NULL)"""
-
-    if not database.value(f"SELECT count(*) FROM {leads(table)} WHERE lead_ns > {_SKEW_NS}"):
-        return []
+    leads = f"""SELECT work.*, call.start_ns AS launch_ns, call.start_ns - work.start_ns AS lead_ns
+                FROM {_AMONG[table]} work JOIN host_calls call ON call.id = work.launch_id
+                WHERE work.start_ns NOT NULL"""
     ids, is_false = database.arrays(
         f"""SELECT id, coalesce(
                    count(*) FILTER (lead_ns > {_SKEW_NS}) OVER gpu <= greatest(1, {_ISOLATED} * count(*) OVER gpu)
                    OR start_ns + {_SKEW_NS} < max(start_ns) OVER launched_earlier
                    OR lead_ns > {_DRIFT_NS} + 2 * greatest(0, median(lead_ns) OVER gpu), false)
-            FROM {leads(_AMONG[table])}
+            FROM ({leads})
             WINDOW gpu AS (PARTITION BY {_GPU}),
                    launched_earlier AS (PARTITION BY {_GPU}, queue, stream ORDER BY launch_ns
                                         RANGE BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)

@@ -41,8 +41,8 @@ def names_by_id(folder: Path, table: str) -> Callable[[Integers], pa.Array]:
 
 def fill_columns(folder: Path, table: str, columns_for: Callable[[range], Mapping[str, pa.Array]]) -> None:
     """Fill in what each row lacks, a part at a time. `columns_for` gives the values for a part's ids."""
-    done = 0
-    for part in parts_of(folder, table):
+    done, old_parts = 0, parts_of(folder, table)
+    for part in old_parts:
         rows = _read(part, table, None)
         for name, values in columns_for(range(done, done + len(rows))).items():
             if name in rows.column_names and not rows[name].null_count:
@@ -54,8 +54,10 @@ def fill_columns(folder: Path, table: str, columns_for: Callable[[range], Mappin
             rows = rows.select([other for other in rows.column_names if other != name]).append_column(name, values)
         with next_part_path(folder, table).open("wb") as target:
             pq.write_table(rows, target, compression="lz4", use_dictionary=_texts(table), store_schema=False)
-        part.unlink()
         done += len(rows)
+    # Not before now, since `columns_for` may query the table.
+    for part in old_parts:
+        part.unlink()
 
 
 def _texts(table: str) -> list[str]:
