@@ -14,6 +14,7 @@ from typing import Any
 import polars as pl
 
 from wavelens.readers.common.workers import local_workers
+from wavelens.runtime.allocator import keep_freed_memory
 
 _BATCH_ROWS = 20_000
 SHARE_ROWS = 40_000
@@ -56,6 +57,7 @@ def fetch_in_shares(
     uri: str, query: str, schema: Schema, table: str, row_ids: range, workers: int
 ) -> Iterator[Fetched]:
     """The same rows as `fetch`, if each comes from one row of `table`."""
+    keep_freed_memory()
     with local_workers(workers) as pool:
         running: deque[Future[list[Fetched]]] = deque()
         for first in row_ids[::SHARE_ROWS]:
@@ -68,6 +70,7 @@ def fetch_in_shares(
 
 
 def _fetch_share(uri: str, query: str, schema: Schema, table: str, first: int, last: int) -> list[Fetched]:
+    keep_freed_memory()
     with closing(connect(uri)) as connection:
         # A temporary view hides the table of its name, so the query needs no change.
         share = f"SELECT * FROM main.{quoted(table)} WHERE rowid BETWEEN {first} AND {last}"
@@ -82,14 +85,15 @@ def _fetch_as_text(connection: sqlite3.Connection, query: str, schema: Schema) -
         # SQLite prints only 15 digits.
         return None
     cells = ", ".join(f"cell{at}" for at in range(len(schema)))
-    lines = f"WITH share({cells}) AS ({query}) SELECT group_concat(json_array({cells}), char(10)) FROM share"
+    lines = f"WITH share({cells}) AS ({query}) SELECT group_concat(json_array(0, {cells}, 0), char(10)) FROM share"
     with suppress(sqlite3.DatabaseError, pl.exceptions.PolarsError):
         (text,) = connection.execute(lines).fetchone()
-        # Without its brackets, a JSON array that has no escapes is a row of CSV.
+        # A JSON array that has no escapes is a row of CSV, whose first and last cells take the brackets.
         if text and b"\\" not in text and b'"null"' not in text:
             types = {name: pl.String() if dtype == pl.Binary else dtype for name, dtype in schema.items()}
-            rows = text[1:-1].replace(b"]\n[", b"\n")
-            return pl.read_csv(rows, has_header=False, schema=types, null_values="null").cast(dict(schema))  # type: ignore[arg-type]
+            types = {"[": pl.String(), **types, "]": pl.String()}
+            rows = pl.read_csv(text, has_header=False, schema=types, null_values="null").drop("[", "]")
+            return rows.cast(dict(schema))  # type: ignore[arg-type]
     return None
 
 

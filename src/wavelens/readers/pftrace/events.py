@@ -57,6 +57,18 @@ class Events:
     damaged: int
 
 
+class Packets:
+    """The fields that events are made of. Finding them is half the work, and needs nothing of earlier packets."""
+
+    def __init__(self, buffer: Buffer, packets: Field) -> None:
+        self.buffer, self.count = buffer, len(packets.owners)
+        self.fields = buffer.fields(packets, sized(11), sized(12), sized(60), sized(35), number(10), number(13))
+        tags = number(9), number(3), sized(22), number(10), sized(23), sized(4)
+        *self.event_fields, self.annotations = buffer.fields(self.fields[0], *tags)
+        tags = number(1), sized(10), number(3), number(4), sized(6), double(5)
+        self.annotation_fields = buffer.fields(self.annotations, *tags)
+
+
 class EventDecoder:
     """Names are sent once and then referred to by number, so one decoder must see a file's packets in order."""
 
@@ -66,21 +78,19 @@ class EventDecoder:
         self._pid = _ABSENT
         self._packet_count = 0
 
-    def decode(self, buffer: Buffer, packets: Field) -> Events:
-        count = len(packets.owners)
-        tags = sized(11), sized(12), sized(60), sized(35), number(10), number(13)
-        events, interned, tracks, statistics, sequences, flags = buffer.fields(packets, *tags)
+    def decode(self, packets: Packets) -> Events:
+        buffer, count = packets.buffer, packets.count
+        events, interned, tracks, statistics, sequences, flags = packets.fields
         scopes = self._scopes(sequences.by_owner(count), flags.by_owner(count) & _STATE_CLEARED)
         self._learn_names(buffer, interned, scopes[interned.owners])
         scopes, count = scopes[events.owners], len(events.owners)
-        tags = number(9), number(3), sized(22), number(10), sized(23), sized(4)
-        types, category_ids, categories, name_ids, names, annotations = buffer.fields(events, *tags)
+        types, category_ids, categories, name_ids, names = packets.event_fields
         places = events.owners + self._packet_count + 1
-        columns, counters = self._annotations(buffer, annotations, scopes, places)
+        columns, counters = self._annotations(packets, scopes, places)
         columns["category"] = self._named(buffer, _CATEGORY, scopes, category_ids, categories)
         columns["name"] = self._named(buffer, _NAME, scopes, name_ids, names)
         columns["pid"] = _nullable(self._pids(buffer, tracks, events.owners))
-        self._packet_count += len(packets.owners)
+        self._packet_count += packets.count
         kinds = types.by_owner(count)
         rows = pl.DataFrame({AT: places, **columns}).filter((kinds == _SLICE_BEGIN) | (kinds == _INSTANT)).sort(AT)
         # BufferStats counts chunks that were overwritten or discarded, and packets that a writer lost.
@@ -114,11 +124,10 @@ class EventDecoder:
         return names.scatter(inline.owners[order], pl.Series(buffer.texts(inline))[order]) if len(order) else names
 
     def _annotations(
-        self, buffer: Buffer, annotations: Field, scopes: Integers, places: Integers
+        self, packets: Packets, scopes: Integers, places: Integers
     ) -> tuple[dict[str, pl.Series], pl.DataFrame]:
-        tags = number(1), sized(10), number(3), number(4), sized(6), double(5)
-        name_ids, inline, unsigned, signed, texts, doubles = buffer.fields(annotations, *tags)
-        events = annotations.owners
+        name_ids, inline, unsigned, signed, texts, doubles = packets.annotation_fields
+        buffer, events = packets.buffer, packets.annotations.owners
         keys = scopes[events] + name_ids.by_owner(len(events))
         known, spelled = self._names[_ANNOTATION], buffer.texts(inline)
         distinct = pl.Series(keys).unique()

@@ -13,8 +13,9 @@ from wavelens.readers.common.input_file import InputFile
 from wavelens.readers.common.recognized import Recognized, Survey
 from wavelens.readers.common.sink import AT, Sink
 from wavelens.readers.formats import Format
-from wavelens.readers.pftrace.events import EventDecoder, Events
+from wavelens.readers.pftrace.events import EventDecoder, Packets
 from wavelens.readers.pftrace.wire import Buffer, Field, number, sized
+from wavelens.runtime.allocator import keep_freed_memory
 from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.settings import MIB
 
@@ -35,7 +36,7 @@ def _survey(file: InputFile) -> Survey:
     """A stream of packets cannot be entered in the middle, so this sees only the first events."""
     buffer = Buffer(file.head)
     packets, _, _ = buffer.packets()
-    rows = EventDecoder().decode(buffer, packets).rows.filter(pl.col("start_ns") <= pl.col("end_ns"))
+    rows = EventDecoder().decode(Packets(buffer, packets)).rows.filter(pl.col("start_ns") <= pl.col("end_ns"))
     if rows.is_empty():
         return Survey()
     start, end, pid = rows.select(pl.min("start_ns"), pl.max("end_ns"), pl.first("pid")).row(0)
@@ -49,16 +50,17 @@ def _survey(file: InputFile) -> Survey:
 
 
 def _read(file: InputFile, sink: Sink) -> None:
-    """NumPy releases the interpreter's lock, so one block is decoded while the next is split and the last is stored."""
+    """NumPy releases the interpreter's lock, so one block's fields are found while the last is decoded and stored."""
+    keep_freed_memory()
     sink.place_unit = "packet"
-    decoder, pending = EventDecoder(), deque[tuple[int, Future[Events]]]()
+    decoder, pending = EventDecoder(), deque[tuple[int, Future[Packets]]]()
     with ThreadPoolExecutor(1) as thread:
         for offset, buffer, packets in _blocks(file, sink):
-            pending.append((offset, thread.submit(decoder.decode, buffer, packets)))
+            pending.append((offset, thread.submit(Packets, buffer, packets)))
             if len(pending) > 1:
-                _add(sink, *pending.popleft())
+                _add(sink, decoder, *pending.popleft())
         for last in pending:
-            _add(sink, *last)
+            _add(sink, decoder, *last)
 
 
 def _blocks(file: InputFile, sink: Sink) -> Iterator[tuple[int, Buffer, Field]]:
@@ -78,8 +80,8 @@ def _blocks(file: InputFile, sink: Sink) -> Iterator[tuple[int, Buffer, Field]]:
     sink.problem(Fault.TRUNCATED, bool(rest), f"byte {offset}")
 
 
-def _add(sink: Sink, offset: int, decoding: Future[Events]) -> None:
-    events = decoding.result()
+def _add(sink: Sink, decoder: EventDecoder, offset: int, packets: Future[Packets]) -> None:
+    events = decoder.decode(packets.result())
     sink.problem(Fault.MALFORMED, events.damaged, f"a packet after byte {offset}")
     sink.problem(Fault.EVENTS_LOST, bool(events.losses), _LOST)
     rows = events.rows.with_columns(pl.col("correlation_id").replace(0, None), pl.col("category").fill_null("unnamed"))

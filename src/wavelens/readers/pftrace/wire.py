@@ -120,7 +120,7 @@ class Buffer:
 
     def _varints(self, at: Integers) -> tuple[Integers, Integers]:
         """Return the number at each offset, and the offset after it."""
-        first = self.bytes[at]
+        first = self.bytes.take(at)
         if first.max() < 0x80:
             return first.astype(np.int64), at + 1
         words = self._words[at]
