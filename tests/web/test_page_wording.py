@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 import wavelens
+from wavelens.diagnosis.finding import Finding
+from wavelens.report.evidence import findings_block
 
 
 def test_the_page_rewords_only_public_names():
@@ -30,3 +32,10 @@ def test_a_name_becomes_its_control_in_any_sentence(studio, message, shown):
         return (await import(new URL("wording.js", main))).inPageWords(text);
     }"""
     assert studio.page.evaluate(script, message) == (shown or message)
+
+
+def test_a_findings_key_follows_its_figures_and_not_its_words():
+    said = [("Idle", 5.0), ("The GPU waits", 5.0000001), ("Idle", 6.0)]
+    findings = (Finding(title, {"idle_ns": ns}, "", None, id="gpu_idle") for title, ns in said)
+    first, reworded, other = (each.key for each in findings_block(findings).findings)
+    assert first == reworded != other
