@@ -51,7 +51,8 @@ class ChromeTrace:
 def times_in(sample: bytes) -> frozenset[object]:
     """Return the starts and durations in a piece of a trace, by which a copy is known however it is laid out."""
     found = re.findall(rb'"(ts|dur)"\s*:\s*"?(\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)[\s",}]', sample)
-    return frozenset((key, float(value)) for key, value in found)
+    # Every rank's sample is kept, so a sign tells the two apart, where a pair would triple the memory.
+    return frozenset(float(value) if key == b"ts" else -float(value) for key, value in found)
 
 
 def header_value(header: bytes, key: str) -> Any:

@@ -43,7 +43,8 @@ def unpacked(column: Packed) -> pl.Series:
     import numpy as np
 
     if isinstance(column, Numerals):
-        return texts([column.lines[:-1].decode()]).str.split("\n").explode()
+        lines: pl.Series = texts([column.lines[:-1].decode()]).str.split("\n").item()
+        return lines
     if isinstance(column, Texts):
         return texts(column.distinct)[np.frombuffer(column.numbers, np.uint32)]
     runs = []

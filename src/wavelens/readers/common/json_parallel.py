@@ -21,6 +21,7 @@ from wavelens.readers.common.input_file import InputFile
 from wavelens.readers.common.json_stream import CHUNK_BYTES, NEXT_RECORD, CutOffError, JsonStream, decode_all
 from wavelens.readers.common.workers import local_workers, workers_for
 from wavelens.runtime import settings
+from wavelens.runtime.files import scratch_folder
 
 STRETCH_BYTES = 16 * settings.MIB
 # How far past its size a stretch's end is looked for.
@@ -67,14 +68,16 @@ def converted(
             ended.append(ending)
 
     with ExitStack() as cleanup:
-        pool = None
+        pool = folder = None
         while not ended:
             yield convert(stretch(stream.offset + stretch_bytes))
             stretch_bytes = STRETCH_BYTES
             if workers > 1 and not ended:
                 # Not before now, since a large file has short arrays too.
+                folder = folder or cleanup.enter_context(scratch_folder())
                 pool = pool or cleanup.enter_context(local_workers(workers))
-                yield from _while_clean(file, stream, pool, workers, work)
+                sources = _in_place(file, stream) if file.is_plain else _copied(stream, folder, workers + 1)
+                yield from _while_clean(file, stream, sources, pool, workers, work)
     if isinstance(ended[0], CutOffError):
         raise ended[0]
 
@@ -82,32 +85,38 @@ def converted(
 def _while_clean(
     file: InputFile,
     stream: JsonStream,
+    sources: Iterator[_Place],
     pool: Executor,
     workers: int,
-    work: Callable[[bytes | _Place, re.Pattern[bytes]], Result | None],
+    work: Callable[[_Place, re.Pattern[bytes]], Result | None],
 ) -> Iterator[Result]:
-    sources = _sources(file, stream)
-    running: deque[tuple[bytes | _Place, Future[Result | None]]] = deque()
+    running: deque[tuple[_Place, Future[Result | None]]] = deque()
     done_until = stream.offset
     while True:
         for source in islice(sources, workers + 1 - len(running)):
             running.append((source, pool.submit(work, source, stream.boundary)))
         if not running or (result := running[0][1].result()) is None:
             break
-        if isinstance(source := running.popleft()[0], _Place):
-            done_until = source.offset + source.size
+        source = running.popleft()[0]
+        done_until = source.offset + source.size
         yield result
     if file.is_plain:
         stream.skip_to(done_until)
     else:
-        stream.put_back([source for source, _ in running if isinstance(source, bytes)])
+        stream.put_back([source.read() for source, _ in running])
 
 
-def _sources(file: InputFile, stream: JsonStream) -> Iterator[bytes | _Place]:
-    """Yield the next stretches. A plain file is read only near each cut, since the workers can read the rest."""
-    if not file.is_plain:
-        yield from iter(lambda: stream.take_records(STRETCH_BYTES), b"")
-        return
+def _copied(stream: JsonStream, folder: Path, most_at_once: int) -> Iterator[_Place]:
+    """Yield the next stretches, in a few files that take turns. A pipe would be slower, and hold more copies."""
+    for number, data in enumerate(iter(lambda: stream.take_records(STRETCH_BYTES), b"")):
+        # Ext4 would send a file that is overwritten to the disk at once.
+        (path := folder / str(number % most_at_once)).unlink(missing_ok=True)
+        path.write_bytes(data)
+        yield _Place(path, 0, len(data))
+
+
+def _in_place(file: InputFile, stream: JsonStream) -> Iterator[_Place]:
+    """Yield the next stretches of a plain file. It is read only near each cut, since the workers can read the rest."""
     start = stream.offset
     while True:
         # Smaller ones near the end keep every worker busy, and leave the stream little to read alone.
@@ -121,13 +130,13 @@ def _sources(file: InputFile, stream: JsonStream) -> Iterator[bytes | _Place]:
 
 
 def _convert_stretch(
-    source: bytes | _Place,
+    source: _Place,
     boundary: re.Pattern[bytes],
     record_type: type[Record],
     convert: Callable[[Iterable[list[Record]]], Result],
     batch_bytes: int,
 ) -> Result | None:
-    data = source if isinstance(source, bytes) else source.read()
+    data = source.read()
     if not NEXT_RECORD.match(data):
         return None
     decoder = msgspec.json.Decoder(list[record_type])  # type: ignore[valid-type]

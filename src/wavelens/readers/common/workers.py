@@ -1,5 +1,6 @@
 """Other processes to read with: on this machine, or on a Dask cluster."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, wait
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from wavelens.runtime.errors import UsageError, WavelensError
 
 # Starting workers takes about as long as reading this much without them.
 PARALLEL_FROM_BYTES = 48 * settings.MIB
-# Each costs about 100 MB.
+# Each costs up to 100 MB.
 MOST_WORKERS_FOR_A_FILE = 4
 _CONNECT_S, _FIRST_WORKER_S = 10, 60
 _CHECK_EVERY_S = 0.2
@@ -31,8 +32,15 @@ def local_workers(count: int) -> Iterator[Executor]:
     # Unlike multiprocessing, loky does not run the user's main script again in each worker.
     from loky import ProcessPoolExecutor
 
-    # The idle timeout ends workers whose parent was killed.
-    pool = ProcessPoolExecutor(count, timeout=10, env={"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+    pool = ProcessPoolExecutor(
+        count,
+        # This ends workers whose parent was killed.
+        timeout=10,
+        # Decoding makes lists by the million, and no cycles.
+        initializer=gc.set_threshold,
+        initargs=(200_000,),
+        env={"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+    )
     try:
         yield pool
     except BrokenExecutor as error:
