@@ -1,3 +1,4 @@
+import pytest
 from support.captures import (
     API_HEADER,
     call_line,
@@ -98,6 +99,15 @@ def test_links_launch_sizes_and_a_late_header_reach_every_part(tmp_path, monkeyp
     assert rows(path, "SELECT id, start_ns, operator, grid_x FROM dispatches") == [
         (n - 1, 10_000 * n + 7, f"op{n}", 64 * n) for n in range(1, 41)
     ]
+
+
+@pytest.mark.parametrize(("early", "late", "pid"), [([700], [], 700), ([], [700], 700), ([700], [800], None)])
+def test_work_with_no_launch_belongs_to_the_only_process_that_calls(tmp_path, monkeypatch, early, late, pid):
+    monkeypatch.setattr(json_stream, "CHUNK_BYTES", 500)
+    monkeypatch.setattr(json_parallel, "STRETCH_BYTES", 500)
+    before, after = ([launch(1, 99, pid=each) for each in pids] for pids in (early, late))
+    events = [*before, *(gpu_event("k", 10 + n, 1, correlation=n) for n in range(1, 21)), *after]
+    assert rows(kineto(tmp_path / "t.json", events), "SELECT DISTINCT pid FROM dispatches") == [(pid,)]
 
 
 def test_ranges_compete_across_batches(tmp_path, monkeypatch):

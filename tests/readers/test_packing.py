@@ -16,7 +16,7 @@ def test_batches_of_integers_nulls_and_other_values_keep_their_order():
 
 
 def test_names_of_any_type_become_text():
-    assert round_trip(Texts(), ["a", None], ["b", [1], "a"], [7]) == ["a", None, "b", "[1]", "a", "7"]
+    assert round_trip(Texts(), ["a", None], ["a", [1], "a"], [7, 7]) == ["a", None, "a", "[1]", "a", "7", "7"]
 
 
 def test_json_over_several_lines_is_one_value():

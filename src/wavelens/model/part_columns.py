@@ -5,6 +5,7 @@ kilobytes of kernel name for every row.
 """
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -41,23 +42,35 @@ def names_by_id(folder: Path, table: str) -> Callable[[Integers], pa.Array]:
 
 def fill_columns(folder: Path, table: str, columns_for: Callable[[range], Mapping[str, pa.Array]]) -> None:
     """Fill in what each row lacks, a part at a time. `columns_for` gives the values for a part's ids."""
-    done, old_parts = 0, parts_of(folder, table)
-    for part in old_parts:
-        rows = _read(part, table, None)
-        for name, values in columns_for(range(done, done + len(rows))).items():
-            if name in rows.column_names and not rows[name].null_count:
-                continue
-            if name in rows.column_names and rows[name].null_count < len(rows):
-                import pyarrow.compute as pc
-
-                values = pc.coalesce(rows[name], values)
-            rows = rows.select([other for other in rows.column_names if other != name]).append_column(name, values)
-        with next_part_path(folder, table).open("wb") as target:
-            pq.write_table(rows, target, compression="lz4", use_dictionary=_texts(table), store_schema=False)
-        done += len(rows)
+    done, old_parts, writing = 0, parts_of(folder, table), None
+    # One part is rewritten while the next one's values are found.
+    with ThreadPoolExecutor(1) as thread:
+        for part in old_parts:
+            with part.open("rb") as source:
+                ids = range(done, done := done + pq.read_metadata(source).num_rows)
+            columns = columns_for(ids)
+            if writing:
+                writing.result()
+            writing = thread.submit(_write_filled, part, table, columns)
+    if writing:
+        writing.result()
     # Not before now, since `columns_for` may query the table.
     for part in old_parts:
         part.unlink()
+
+
+def _write_filled(part: Path, table: str, columns: Mapping[str, pa.Array]) -> None:
+    rows = _read(part, table, None)
+    for name, values in columns.items():
+        if name in rows.column_names and not rows[name].null_count:
+            continue
+        if name in rows.column_names and rows[name].null_count < len(rows):
+            import pyarrow.compute as pc
+
+            values = pc.coalesce(rows[name], values)
+        rows = rows.select([other for other in rows.column_names if other != name]).append_column(name, values)
+    with next_part_path(part.parent, table).open("wb") as target:
+        pq.write_table(rows, target, compression="lz4", use_dictionary=_texts(table), store_schema=False)
 
 
 def _texts(table: str) -> list[str]:

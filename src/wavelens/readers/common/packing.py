@@ -49,10 +49,14 @@ class Texts:
         return list(self._numbering)
 
     def extend(self, values: list[Any]) -> None:
+        is_one_value = values[0] is values[-1] and values.count(values[0]) == len(values)
+        self.numbers += self._numbered(values[:1]) * len(values) if is_one_value else self._numbered(values)
+
+    def _numbered(self, values: list[Any]) -> bytes:
         try:
-            self.numbers += struct.Struct(f"{len(values)}I").pack(*map(self._numbering.__getitem__, values))
+            return struct.Struct(f"{len(values)}I").pack(*map(self._numbering.__getitem__, values))
         except TypeError:
-            self.extend([str(value) if isinstance(value, list | dict) else value for value in values])
+            return self._numbered([str(value) if isinstance(value, list | dict) else value for value in values])
 
 
 class JsonTexts(Texts):
@@ -66,8 +70,8 @@ class JsonTexts(Texts):
     def distinct(self) -> list[Any]:
         return [None if line == b"null" else self._tidy(line.decode()) for line in self._numbering]
 
-    def extend(self, values: list[msgspec.Raw]) -> None:
-        super().extend(_json_lines(values).split(b"\n")[:-1])
+    def _numbered(self, values: list[msgspec.Raw]) -> bytes:
+        return super()._numbered(_json_lines(values).split(b"\n")[:-1])
 
 
 class Numerals:

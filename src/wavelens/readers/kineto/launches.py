@@ -26,6 +26,10 @@ class LaunchDetails:
         self._batches: list[_Batch] = []
         self._ranks: set[int | None] = set()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._batches
+
     def add(self, calls: pl.DataFrame) -> None:
         has_details = any(calls[name].null_count() < len(calls) for name in _ALL_DETAILS)
         if not has_details and set(calls["name"].unique().to_list()).isdisjoint(vocabulary.WORK_ITEM_LAUNCHES):
@@ -39,7 +43,7 @@ class LaunchDetails:
 
     def completed(self, table: str, work: pl.DataFrame) -> pl.DataFrame:
         """Give some rows of `dispatches` or `copies` the details that they lack."""
-        if not self._batches or "correlation_id" not in work or not work["correlation_id"].count():
+        if self.is_empty or "correlation_id" not in work or not work["correlation_id"].count():
             return work
         first_id, last_id = _id_range(work)
         batches = [each for each in self._batches if each.first_id <= last_id and each.last_id >= first_id]

@@ -36,6 +36,8 @@ class _Reading:
         self._file = file
         self._launches = LaunchDetails()
         self._launching_pids: set[int] = set()
+        # What `_pid` was whenever GPU work was written.
+        self._written_pids: set[int | None] = set()
         self._devices: set[tuple[int | None, int]] = set()
         # Its events name their own ranks, and its header is that of one of them.
         self._is_merged = False
@@ -56,7 +58,8 @@ class _Reading:
                 self._is_merged = bool(ranks) and not any(some.has_nulls() for some in ranks)
                 early = self._header(trace, sink)
             are_late = any((frame["end_ns"] > FAR_FROM_ZERO_NS).any() for frame in frames.values())
-            for kind, frame in frames.items():
+            # Calls come first, since they tell the process of the GPU's work.
+            for kind, frame in sorted(frames.items(), key=lambda item: item[0] != "call"):
                 if are_late and (frame["start_ns"] == 0).any():
                     # Kineto writes 0 for a time that it lost, which the base time would disguise.
                     frame = frame.with_columns(pl.col("start_ns").replace(0, None))
@@ -132,6 +135,8 @@ class _Reading:
         name = pl.col("name")
         if kind in ("kernel", "copy"):
             self._devices.update(frame.select("rank", "device").unique().drop_nulls("device").rows())
+            self._written_pids.add(self._pid)
+            frame = frame.with_columns(pid=pl.lit(self._pid, pl.Int64))
         if kind == "kernel":
             sink.add("dispatches", frame.with_columns(vocabulary.in_work_items()).rename({"name": "kernel"}))
         elif kind == "copy":
@@ -151,13 +156,16 @@ class _Reading:
                 kinds = constant("marker", len(frame)).zip_with(is_step, kinds)
             sink.add("ranges", frame.hstack([kinds.alias("kind")]))
 
+    @property
+    def _pid(self) -> int | None:
+        return next(iter(self._launching_pids)) if len(self._launching_pids) == 1 else None
+
     def _complete_gpu_work(self, sink: Sink) -> None:
-        pid = next(iter(self._launching_pids)) if len(self._launching_pids) == 1 else None
-
         def completed(table: str, work: pl.DataFrame) -> pl.DataFrame:
-            return self._launches.completed(table, work).with_columns(pid=pl.lit(pid, pl.Int64))
+            return self._launches.completed(table, work).with_columns(pid=pl.lit(self._pid, pl.Int64))
 
-        for table in GPU_TABLES if self._launching_pids else ():
+        is_complete = self._pid is not None and self._written_pids == {self._pid} and self._launches.is_empty
+        for table in GPU_TABLES if self._launching_pids and not is_complete else ():
             sink.amend(table, partial(completed, table))
 
 
