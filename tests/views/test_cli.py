@@ -1,13 +1,16 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import get_args
 
 import pytest
-from support.captures import cli, kernel_csv, kernel_line
+from support.captures import cli, event, gpu_event, kernel_csv, kernel_line, kineto
 
 from wavelens.cli import widgets
+from wavelens.cli.main import run
+from wavelens.readers.common import csv_rows
 from wavelens.tools.definition import Toolset
 
 LONG_NAME = "void gemm<" + "ck::Sequence<1, 2>, " * 200 + "0>(int)"
@@ -101,14 +104,33 @@ def test_failures_have_a_status_and_a_message_on_stderr(path, arguments, status,
     assert "Traceback" not in done.stderr
 
 
-def test_help_and_a_warm_report_load_no_heavy_library(path):
-    cli("report", path)
-    for arguments in (["--help"], ["report", str(path)]):
-        argv = [sys.executable, "-X", "importtime", "-m", "wavelens", *arguments]
-        log = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-        loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+def modules_loaded_by(*arguments):
+    argv = [sys.executable, "-X", "importtime", "-m", "wavelens", *arguments]
+    log = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
+    return {line.rpartition("|")[2].strip() for line in log.splitlines()}
+
+
+def test_a_report_loads_only_what_it_needs_and_help_no_heavy_library(tmp_path):
+    launch = event("cuda_runtime", "cudaLaunchKernel", 1, 2, correlation=1)
+    path = kineto(tmp_path / "t.json", [launch, gpu_event("k", 5, 10, correlation=1, grid=[1, 1, 1])])
+    cold = modules_loaded_by("report", path)
+    assert {"wavelens.model.links", "wavelens.analysis.kernel.inspection"} <= cold
+    assert not cold & {"wavelens.analysis.kernel.costs", "wavelens.analysis.memory.usage", "pyarrow.compute"}
+    for loaded in (modules_loaded_by("--help"), modules_loaded_by("report", path)):
         assert "typer" in loaded
         assert not loaded & {"duckdb", "polars", "pyarrow", "numpy", "mcp"}
+
+
+@pytest.mark.parametrize("command", ["kernels", "report"])
+def test_the_modules_that_load_while_a_long_csv_is_parsed_exist(tmp_path, monkeypatch, command):
+    asked = []
+    monkeypatch.setattr(csv_rows, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(csv_rows, "import_module", asked.append)
+    path = kernel_csv(tmp_path, *(kernel_line("k", 100 * n, 100 * n + 10) for n in range(1, 99)))
+    with pytest.raises(SystemExit, match="0"):
+        run([command, str(path)])
+    assert len(asked) > 1
+    assert [name for name in asked if not find_spec(name)] == []
 
 
 def test_kernels_says_what_to_use_on_a_thread_trace(path):

@@ -56,7 +56,7 @@ def print_error(message: str) -> None:
 
 
 @contextmanager
-def working() -> Iterator[Call]:
+def working(*later_modules: str) -> Iterator[Call]:
     """A call whose progress shows once it has run for long enough to wonder."""
     on_terminal = sys.stderr.isatty()
     due = time.monotonic() + (_QUIET_START_S if on_terminal else _LOG_EVERY_S)
@@ -75,7 +75,7 @@ def working() -> Iterator[Call]:
         sys.stderr.flush()
 
     try:
-        yield Call(Context(draw))
+        yield Call(Context(draw, later_modules))
     finally:
         if on_terminal:
             sys.stderr.write("\r\x1b[K")

@@ -28,7 +28,8 @@ def nullable(values: Integers) -> pa.Array:
 def names_by_id(folder: Path, table: str) -> Callable[[Integers], pa.Array]:
     """Return a function from ids, which may be `MISSING`, to the names of those rows."""
     chunks = [chunk for part in parts_of(folder, table) for chunk in _read(part, table, ["name"])["name"].chunks]
-    names = pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.string())).combine_chunks()
+    # Joining no chunks would import pandas too.
+    names = pa.chunked_array(chunks or [pa.nulls(0, pa.dictionary(pa.int32(), pa.string()))]).combine_chunks()
     codes = np.from_dlpack(names.indices)
 
     def named(ids: Integers) -> pa.Array:

@@ -1,7 +1,7 @@
 """Progress and cancellation for one call."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from wavelens.runtime.errors import CancelledError
@@ -12,7 +12,9 @@ ProgressListener = Callable[[float, str], None]
 class Context:
     """Handed to all long work. Any thread may call `cancel`."""
 
-    def __init__(self, on_progress: ProgressListener | None = None) -> None:
+    def __init__(self, on_progress: ProgressListener | None = None, later_modules: Sequence[str] = ()) -> None:
+        # What the call will import after reading. A reader that leaves the interpreter idle loads them meanwhile.
+        self.later_modules = later_modules
         self._on_progress = on_progress
         self._fraction = 0.0
         self._stoppers: list[Callable[[], None]] = []

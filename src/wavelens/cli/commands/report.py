@@ -55,7 +55,7 @@ def report(
 
     check_top(top)
     scope = Scope(start, end, step, marker, device, rank)
-    with output.working() as call:
+    with output.working("wavelens.report.capture") as call:
         capture = call.open(path)
         hints = hints_of(call, graph_capture, unprofiled_step_ms, gpu)
         figures, document = report_of(capture, call.context, scope, hints, top)

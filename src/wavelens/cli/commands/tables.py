@@ -25,12 +25,14 @@ def kernels(
     as_json: AsJson = False,
 ) -> None:
     """List the kernels with their times."""
-    from wavelens.cli import kernels_view, output, widgets
+    from wavelens.cli import output
     from wavelens.tools.kernels import kernel_page, kernel_rows
 
-    with output.working() as call:
+    with output.working("wavelens.model.assembly", "wavelens.cli.kernels_view") as call:
         capture = call.open(path)
         rows = kernel_rows(capture, call.context, sort, contains, category)
+    from wavelens.cli import kernels_view, widgets
+
     reply = kernel_page(capture, rows, limit or (None if as_json else 40))
     has_dispatches = capture.facts["rows"]["dispatches"]
     nothing = "No kernels match." if has_dispatches else "No dispatches to list. `wavelens report` says what is here."

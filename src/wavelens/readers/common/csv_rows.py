@@ -3,18 +3,19 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
 
-import numpy as np
 import polars as pl
 
 from wavelens.model.problems import Fault
 from wavelens.readers.common.csv_repair import Block, Shape, parse_carefully
 from wavelens.readers.common.input_file import InputFile
 from wavelens.readers.common.sink import AT, Sink
+from wavelens.runtime.allocator import keep_freed_memory
 from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.settings import MIB
 
-BLOCK_BYTES = 16 * MIB
+BLOCK_BYTES = 12 * MIB
 _BLOCKS_AHEAD = 2
 
 
@@ -45,7 +46,11 @@ def sample_ends(file: InputFile, shape: Shape) -> list[pl.DataFrame]:
 
 
 def _parsed_ahead(file: InputFile, shape: Shape) -> Iterator[Block]:
-    with ThreadPoolExecutor(_BLOCKS_AHEAD) as pool:
+    with ThreadPoolExecutor(_BLOCKS_AHEAD) as pool, ThreadPoolExecutor(1) as importer:
+        if file.size > BLOCK_BYTES:
+            keep_freed_memory()
+            # NumPy goes first: `_count` imports it too, and two threads are safe only if both start at its top.
+            importer.map(import_module, ("numpy", *file.context.later_modules))
         parsing: deque[Future[Block]] = deque()
         for data in _whole_rows(file, shape.layout.body_offset):
             parsing.append(pool.submit(_parse, data, shape, file.is_cut_off))
@@ -94,6 +99,9 @@ def _parse_clean(data: bytes, shape: Shape) -> pl.DataFrame | None:
 
 
 def _count(data: bytes, character: bytes) -> int:
+    # Imported here, so that parsing starts before NumPy has loaded.
+    import numpy as np
+
     # Several times faster than bytes.count, and it lets other threads run.
     codes = np.frombuffer(data, np.uint8)
     step = MIB // 4

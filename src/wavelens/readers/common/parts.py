@@ -12,6 +12,8 @@ from wavelens.model.schema import TABLES
 from wavelens.runtime.settings import MIB
 
 _PART_BYTES = 32 * MIB
+# Polars copies a row group together before it encodes it, and is a fifth slower with its own larger ones.
+_ROW_GROUP_ROWS = 2**16
 
 Amendment = Callable[[pl.DataFrame], pl.DataFrame]
 
@@ -99,7 +101,7 @@ def write_part(frames: list[pl.DataFrame], part: Path) -> None:
     recorded = [column.name for column in frame if column.null_count() < len(frame)]
     try:
         with part.open("wb") as output:
-            frame[recorded].write_parquet(output, compression="lz4")
+            frame[recorded].write_parquet(output, compression="lz4", row_group_size=_ROW_GROUP_ROWS)
     except pl.exceptions.ComputeError as error:
         # This is how Polars reports a full disk.
         raise OSError(str(error)) from error
