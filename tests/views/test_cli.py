@@ -104,6 +104,13 @@ def test_failures_have_a_status_and_a_message_on_stderr(path, arguments, status,
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize(("redirection", "is_done"), [(">&-", True), ("> /dev/full", False)])
+def test_buffered_output_that_has_nowhere_to_go_gives_no_traceback(redirection, is_done):
+    argv = ["sh", "-c", f'PYTHONUNBUFFERED= "$0" -m wavelens --version {redirection}', sys.executable]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode == 0, "Traceback" in done.stderr) == (is_done, False)
+
+
 def modules_loaded_by(*arguments):
     argv = [sys.executable, "-X", "importtime", "-m", "wavelens", *arguments]
     log = subprocess.run(argv, capture_output=True, text=True, check=True).stderr

@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Annotated
 
 import typer
@@ -84,9 +84,11 @@ def main() -> None:
 
 def _leave(status: int) -> None:
     """End without taking each module apart, which is a twentieth of a short run."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
+    # Output that cannot be written is left for Python's own exit to report.
+    with suppress(OSError, ValueError):
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(status)
 
 
 def run(arguments: list[str]) -> None:
