@@ -3,7 +3,7 @@
 These avoid the Series methods that plan a query, whose tenth of a millisecond each is most of what a small file costs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, groupby
 from typing import Any
@@ -30,6 +30,11 @@ def _column(values: Sequence[Any], null: pl.Series) -> pl.Series:
     return pl.Series(values, dtype=null.dtype, strict=False)
 
 
+def frame_of(columns: Mapping[str, pl.Series]) -> pl.DataFrame:
+    """Polars checks a list more quickly than a dictionary."""
+    return pl.DataFrame([column.alias(name) for name, column in columns.items()])
+
+
 def constant(value: int | str, count: int) -> pl.Series:
     return _single(value).new_from_index(0, count)
 
@@ -43,10 +48,10 @@ def unpacked(column: Packed) -> pl.Series:
     import numpy as np
 
     if isinstance(column, Numerals):
-        lines: pl.Series = texts([column.lines[:-1].decode()]).str.split("\n").item()
-        return lines
+        return texts(column.lines[:-1].decode().split("\n"))
     if isinstance(column, Texts):
-        return texts(column.distinct)[np.frombuffer(column.numbers, np.uint32)]
+        distinct, numbers = texts(column.distinct), np.frombuffer(column.numbers, np.uint32)
+        return distinct[numbers] if len(distinct) > 1 else distinct.new_from_index(0, len(numbers))
     runs = []
     for kind, pieces in groupby(column.pieces, type):
         run: list[Any] = list(pieces)

@@ -7,7 +7,7 @@ import polars as pl
 
 from wavelens.model.problems import Fault, Problem
 from wavelens.model.schema import TABLES
-from wavelens.readers.common.columns import constant
+from wavelens.readers.common.columns import constant, frame_of
 from wavelens.readers.common.parts import Amendment, PartWriter
 from wavelens.runtime.text import sendable, tally
 
@@ -69,7 +69,7 @@ class Sink:
                 is_unset = given is None or given.null_count() == len(frame)
                 columns[name] = constant(value, len(frame)) if is_unset else _filled(columns[name], value)
         typed = {name: column.cast(POLARS_TYPES[stored[name]], strict=False) for name, column in columns.items()}
-        self.writer.append(table, pl.DataFrame(typed))
+        self.writer.append(table, frame_of(typed))
 
     def add_rows(self, table: str, rows: Sequence[Mapping[str, object]]) -> None:
         """Add the few rows of a small table. Text that Python decoded, as in a path, is made storable here."""

@@ -106,7 +106,7 @@ Values = dict[str, list[Any]]
 
 class Stretch(NamedTuple):
     event_count: int
-    # Each kind's complete events. `grid` and `workgroup` hold three values for each.
+    # Each kind's complete events.
     columns: dict[str, dict[str, Packed]]
     # Counts of the other events, by category.
     dropped: Counter[str]
@@ -189,8 +189,8 @@ def _values(kind: str, events: list[Event]) -> Values:
     if kind in ("copy", "call"):
         values["bytes"] = [each.size if each.bytes is None else each.bytes for each in arguments]
     if kind in ("kernel", "call"):
-        values["grid"] = _in_threes([each.grid for each in arguments])
-        values["workgroup"] = _in_threes([each.block for each in arguments])
+        values |= _along_axes("grid", [each.grid for each in arguments])
+        values |= _along_axes("workgroup", [each.block for each in arguments])
         values["lds_bytes"] = [each.shared_memory for each in arguments]
     if kind == "kernel":
         values["vgprs"] = [each.registers for each in arguments]
@@ -215,13 +215,13 @@ def _or_else(values: list[Any], others: Iterable[Any]) -> list[Any]:
     return [other if value is None else value for value, other in zip(values, others, strict=True)]
 
 
-def _in_threes(sizes: list[Any]) -> list[Any]:
+def _along_axes(name: str, sizes: list[Any]) -> Values:
     if not any(sizes):
-        return [None] * (3 * len(sizes))
+        return {f"{name}_{axis}": [None] * len(sizes) for axis in "xyz"}
     flat: list[Any] = []
     for size in sizes:
         flat += size if type(size) is list and len(size) == 3 else _NO_SIZE
-    return flat
+    return {f"{name}_{axis}": flat[offset::3] for offset, axis in enumerate("xyz")}
 
 
 @lru_cache(4096)

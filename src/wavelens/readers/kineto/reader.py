@@ -10,7 +10,7 @@ from wavelens.model.problems import Fault
 from wavelens.model.schema import GPU_TABLES, TIMED_TABLES
 from wavelens.readers.common import vocabulary
 from wavelens.readers.common.chrome_trace import ChromeTrace, header_value
-from wavelens.readers.common.columns import constant, nanoseconds, unpacked
+from wavelens.readers.common.columns import constant, frame_of, integers, nanoseconds, unpacked
 from wavelens.readers.common.input_file import InputFile
 from wavelens.readers.common.packing import BATCH_BYTES, Packed
 from wavelens.readers.common.recognized import Recognized
@@ -136,7 +136,7 @@ class _Reading:
         if kind in ("kernel", "copy"):
             self._devices.update(frame.select("rank", "device").unique().drop_nulls("device").rows())
             self._written_pids.add(self._pid)
-            frame = frame.with_columns(pid=pl.lit(self._pid, pl.Int64))
+            frame = frame.hstack([integers([self._pid]).new_from_index(0, len(frame)).alias("pid")])
         if kind == "kernel":
             sink.add("dispatches", frame.with_columns(vocabulary.in_work_items()).rename({"name": "kernel"}))
         elif kind == "copy":
@@ -175,12 +175,9 @@ def _frame(packed: dict[str, Packed], first_number: int) -> pl.DataFrame:
     columns[AT] = columns.pop("position") + first_number
     columns["start_ns"] = nanoseconds(columns.pop("ts"))
     columns["end_ns"] = columns["start_ns"] + (nanoseconds(columns.pop("dur")) if "dur" in columns else 0)
-    for name in ("grid", "workgroup") if "grid" in columns else ():
-        sizes = columns.pop(name)
-        columns |= {f"{name}_{axis}": sizes.gather_every(3, at) for at, axis in enumerate(vocabulary.AXES)}
     if "queue" in columns:
         columns["stream"] = columns["queue"]
-    return pl.DataFrame(columns)
+    return frame_of(columns)
 
 
 def _pauses_between(recordings: pl.DataFrame) -> pl.DataFrame:
@@ -214,4 +211,4 @@ def _placed(frame: pl.DataFrame, header: Header, shift_ns: int) -> pl.DataFrame:
     for name, value in (("host", header.host), ("rank", header.rank)):
         if value is not None:
             columns[name] = constant(value, len(frame))
-    return pl.DataFrame(columns)
+    return frame_of(columns)
