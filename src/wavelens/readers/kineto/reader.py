@@ -58,8 +58,9 @@ class _Reading:
                 self._is_merged = bool(ranks) and not any(some.has_nulls() for some in ranks)
                 early = self._header(trace, sink)
             are_late = any((frame["end_ns"] > FAR_FROM_ZERO_NS).any() for frame in frames.values())
-            # Calls come first, since they tell the process of the GPU's work.
-            for kind, frame in sorted(frames.items(), key=lambda item: item[0] != "call"):
+            if "call" in frames:
+                self._launching_pids.update(pid for pid in frames["call"]["pid"].unique().to_list() if pid is not None)
+            for kind, frame in frames.items():
                 if are_late and (frame["start_ns"] == 0).any():
                     # Kineto writes 0 for a time that it lost, which the base time would disguise.
                     frame = frame.with_columns(pl.col("start_ns").replace(0, None))
@@ -147,7 +148,6 @@ class _Reading:
             sink.add("syncs", _syncs(frame))
         elif kind == "call":
             sink.add("host_calls", frame.with_columns(api=vocabulary.api_of_call(name)))
-            self._launching_pids.update(pid for pid in frame["pid"].unique().to_list() if pid is not None)
             self._launches.add(frame)
         else:
             kinds = constant(kind, len(frame))
