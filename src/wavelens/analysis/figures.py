@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from wavelens.analysis.scope import WHOLE, Scope
 
@@ -44,14 +44,23 @@ class Analysis:
     computed: dict[object, object] = field(default_factory=dict, init=False)
 
 
-def figure(compute: Callable[[Analysis], Figure]) -> Callable[[Analysis], Figure]:
+class _Remembering(Protocol):
+    @property
+    def computed(self) -> dict[object, object]: ...
+
+
+# An analysis, or one of its segments.
+Source = TypeVar("Source", bound=_Remembering)
+
+
+def figure(compute: Callable[[Source], Figure]) -> Callable[[Source], Figure]:
     """Compute a figure when a rule, a section or another figure first asks for it, and only once."""
 
     @wraps(compute)
-    def remembered(analysis: Analysis) -> Figure:
-        if compute not in analysis.computed:
-            analysis.computed[compute] = compute(analysis)
-        return cast(Figure, analysis.computed[compute])
+    def remembered(source: Source) -> Figure:
+        if compute not in source.computed:
+            source.computed[compute] = compute(source)
+        return cast(Figure, source.computed[compute])
 
     return remembered
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from wavelens.analysis.scope import Scope
 from wavelens.analysis.timeline.serving import PHASES, batch_of
-from wavelens.analysis.timeline.work import GPU_KEY, GpuId
+from wavelens.analysis.timeline.work import GPU_KEY, GpuId, per_database
 from wavelens.model.database import Database, literal
 from wavelens.model.schema import GPU_TABLES
 from wavelens.runtime.errors import UsageError
@@ -131,6 +131,7 @@ def _choose(database: Database, noun: str, wanted: str) -> None:
     )
 
 
+@per_database
 def marker_windows(database: Database) -> dict[GpuId, list[tuple[int, int]]]:
     """In a database narrowed by marker, return each occurrence from its first GPU work to its last."""
     windows = defaultdict(list)

@@ -7,10 +7,11 @@ import numpy as np
 from wavelens.analysis import subjects
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.host.threads import host_threads
+from wavelens.analysis.ranks.meetings import all_meetings
 from wavelens.analysis.replay.changes import MeanCompute, MedianTransfers
 from wavelens.analysis.replay.fixes import ScaledWork, Unlinked
 from wavelens.analysis.replay.graph import Link
-from wavelens.analysis.replay.job import job_of
+from wavelens.analysis.replay.slow_transfers import slow_transfers_of
 from wavelens.analysis.replay.workload import workload
 from wavelens.analysis.timeline.gpus import timelines
 from wavelens.analysis.timeline.work import COMPUTE, GpuId
@@ -20,7 +21,6 @@ from wavelens.diagnosis.host_advice import where_uneven
 from wavelens.diagnosis.host_work import lone_detours
 from wavelens.diagnosis.savings import saving_if, time_with
 from wavelens.diagnosis.straggler import straggler_of
-from wavelens.model.intervals import groups
 from wavelens.runtime.text import counted, duration, share, some_of
 
 _MOST_NAMED = 8
@@ -29,8 +29,6 @@ _LEAST_VARIATION = 0.02
 _LEAST_WITHOUT_SHAPES = 0.25
 # The share of a balanced run that a bubble must take.
 _LEAST_BUBBLE = 0.05
-# A transfer is slow if it takes this many times the median of its kind.
-_SLOW = 1.5
 _BALANCED = (MeanCompute(), MedianTransfers())
 
 
@@ -59,7 +57,7 @@ def _is_worth_it(saving: Saving | None) -> bool:
 
 
 def _has_messages(analysis: Analysis) -> bool:
-    return bool((job := job_of(analysis)) and Link.MESSAGE in job.graph.edges.links)
+    return bool((meetings := all_meetings(analysis.database.whole)) and meetings.has_messages)
 
 
 def _balancing(analysis: Analysis) -> ToolCall:
@@ -160,33 +158,19 @@ def _bubble(analysis: Analysis) -> Finding | None:
 
 @figure
 def _slow_transfers(analysis: Analysis) -> Finding | None:
-    if not (job := job_of(analysis)) or not (known := job.transfers.is_comparable).any():
-        return None
-    nodes = job.transfers.nodes[known]
-    lengths, usual = job.graph.lengths[nodes], np.zeros(len(nodes))
-    for _, rows in groups(job.transfers.kinds[known]):
-        usual[rows] = np.median(lengths[rows])
-    is_slow = (lengths > _SLOW * usual) & ~job.is_start_up[nodes] & ~job.is_lead_in[nodes]
-    if not is_slow.any():
+    if not (slow := slow_transfers_of(analysis)):
         return None
     saving = saving_if(analysis, "no transfer is slower than its like", MedianTransfers(only_slower=True))
     if not _is_worth_it(saving):
         return None
-    excess = np.zeros(len(job.graph.lengths))
-    excess[nodes[is_slow]] = (lengths - usual)[is_slow]
-    by_gpu = np.array([excess[gpu.nodes].sum() for gpu in job.gpus])
-    hit = [gpu.records.work.gpu for gpu, ns in zip(job.gpus, by_gpu, strict=True) if 2 * ns > by_gpu.max()]
+    hit = [gpu for gpu, ns in slow.excess_ns.items() if 2 * ns > max(slow.excess_ns.values())]
     words, numbers = _named(hit)
-    worst = (lengths - usual).argmax()
     return Finding(
-        f"{counted(int(is_slow.sum()), 'transfer')} of {len(nodes):,} take far longer than their like, up to "
-        f"{duration(lengths[worst])} against {duration(usual[worst])}{f', on {words}' * (len(hit) < len(job.gpus))}",
-        {
-            "slow": int(is_slow.sum()),
-            "longest_ns": int(lengths[worst]),
-            "usual_ns": usual[worst],
-            "ranks": numbers[:64],
-        },
+        f"{counted(slow.count, 'transfer')} of {slow.comparable:,} take far longer than their like, up to "
+        f"{duration(slow.longest_ns)} against {duration(slow.usual_ns)}"
+        + f", on {words}"
+        * (len(hit) < len(slow.excess_ns)),
+        {"slow": slow.count, "longest_ns": slow.longest_ns, "usual_ns": slow.usual_ns, "ranks": numbers[:64]},
         "All members had arrived, so this is not waiting. Look for congestion, a flapping or slower link, or other "
         "traffic at those moments: NCCL_DEBUG=INFO shows each pair's transport, and the switches count their errors.",
         _balancing(analysis),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from wavelens.analysis.figures import Analysis
-from wavelens.analysis.replay.job import job_of
+from wavelens.analysis.replay.outline import outline
 from wavelens.analysis.replay.prediction import measured
 from wavelens.diagnosis.finding import Finding, Fix
 from wavelens.diagnosis.savings import time_with
@@ -29,14 +29,14 @@ class PlannedFix:
 def plan_for(analysis: Analysis, findings: Sequence[Finding]) -> list[PlannedFix]:
     """`findings` are in order of their savings."""
     left = [(each.id, each.saving, each.saving.fix) for each in findings if each.saving and each.saving.fix]
-    if not left or not (job := job_of(analysis)):
+    if not left or not (job := outline(analysis)):
         return []
     del left[_MOST_FIXES:]
     plan: list[PlannedFix] = []
     made: list[Fix] = []
     now_ns = round(measured(analysis).total_ns)
     while left:
-        tried = left if made and len(job.graph.lengths) <= _MOST_NODES_TO_REORDER else left[:1]
+        tried = left if made and job.nodes <= _MOST_NODES_TO_REORDER else left[:1]
         times = [time_with(analysis, [*made, fix]) if made else now_ns - (own.ns or 0) for _, own, fix in tried]
         after_ns = round(min(times))
         id, saving, fix = left.pop(times.index(min(times)))

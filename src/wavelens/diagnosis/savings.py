@@ -2,22 +2,21 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
-
 from wavelens.analysis.figures import Analysis
-from wavelens.analysis.replay.critical_path import recorded_path
+from wavelens.analysis.replay.courses import Times
+from wavelens.analysis.replay.critical_path import kernels_on_path_ns
 from wavelens.analysis.replay.draft import Change
 from wavelens.analysis.replay.fixes import FasterKernels, WithoutCalls
-from wavelens.analysis.replay.job import job_of
+from wavelens.analysis.replay.outline import outline
 from wavelens.analysis.replay.overhead import notable_overhead
-from wavelens.analysis.replay.prediction import Times, after_fix, measured, predicted, replay
-from wavelens.analysis.replay.tracks import tracks
+from wavelens.analysis.replay.prediction import after_fix, measured, predicted
 from wavelens.diagnosis.finding import Fix, Saving
+from wavelens.model.database import literal
 
 
 def saving_if(analysis: Analysis, assumes: str, *changes: Change, part: float = 1) -> Saving | None:
     """`assumes` says the changes in words that can follow "if". Return None if there is no timeline to replay."""
-    if not tracks(analysis):
+    if not outline(analysis):
         return None
     fix, total_ns = Fix(changes, part), max(1, measured(analysis).total_ns)
     after = _times_with(analysis, [fix])
@@ -43,7 +42,7 @@ def time_with(analysis: Analysis, fixes: Sequence[Fix]) -> float:
 def _times_with(analysis: Analysis, fixes: Sequence[Fix]) -> Times:
     """A step's time is given only if all the fixes are whole."""
     whole = [change for fix in fixes if fix.part == 1 for change in fix.changes]
-    times = predicted(analysis, replay(analysis, whole, is_fix=True)) if whole else measured(analysis)
+    times = predicted(analysis, whole, is_fix=True) if whole else measured(analysis)
     gains = [fix.part * (times.total_ns - after_fix(analysis, [*whole, *fix.changes])) for fix in fixes if fix.part < 1]
     return Times(times.total_ns - sum(gains), None) if gains else times
 
@@ -52,10 +51,8 @@ def saving_in_kernels(
     analysis: Analysis, assumes: str, savings_ns: Mapping[str, float], *more: Change
 ) -> Saving | None:
     """The kernels with these labels take so much less time, over all their dispatches."""
-    query = """SELECT id, 1 - least(1, saving_ns / greatest(1, sum(duration_ns) OVER (PARTITION BY label)))
-               FROM dispatches JOIN kernels USING (kernel)
-               JOIN (SELECT unnest(?::VARCHAR[]) AS label, unnest(?::DOUBLE[]) AS saving_ns) USING (label)"""
-    return saving_if(analysis, assumes, FasterKernels(*analysis.database.arrays(query, _columns(savings_ns))), *more)
+    work = "SELECT id, start_ns, label AS key, duration_ns AS ns FROM dispatches JOIN kernels USING (kernel)"
+    return saving_if(analysis, assumes, _faster(analysis, work, savings_ns), *more)
 
 
 def saving_in_groups(analysis: Analysis, assumes: str, savings_ns: Mapping[int, float], *more: Change) -> Saving | None:
@@ -63,10 +60,17 @@ def saving_in_groups(analysis: Analysis, assumes: str, savings_ns: Mapping[int, 
     if not analysis.row_counts["dispatches"]:
         saved_ns = round(sum(savings_ns.values()))
         return Saving(100 * saved_ns / max(1, measured(analysis).total_ns), saved_ns, assumes=assumes)
-    query = """SELECT id, 1 - least(1, saving_ns / greatest(1, sum(operator_work.ns) OVER (PARTITION BY group_id)))
-               FROM operator_work JOIN operator_calls USING (call)
-               JOIN (SELECT unnest(?::BIGINT[]) AS group_id, unnest(?::DOUBLE[]) AS saving_ns) USING (group_id)"""
-    return saving_if(analysis, assumes, FasterKernels(*analysis.database.arrays(query, _columns(savings_ns))), *more)
+    work = """SELECT id, operator_work.start_ns, group_id AS key, operator_work.ns
+              FROM operator_work JOIN operator_calls USING (call)"""
+    return saving_if(analysis, assumes, _faster(analysis, work, savings_ns), *more)
+
+
+def _faster(analysis: Analysis, work: str, savings_ns: Mapping[str, float] | Mapping[int, float]) -> FasterKernels:
+    """`work` is a query of dispatches, each with the `key` that its saving has."""
+    totals = dict(analysis.database.tuples(f"SELECT key, coalesce(sum(ns), 0) FROM ({work}) GROUP BY key"))
+    factors = {key: 1 - min(1, ns / max(1, totals.get(key, 0))) for key, ns in savings_ns.items()}
+    rows = ", ".join(f"({literal(key)}, {factor}::DOUBLE)" for key, factor in factors.items()) or "(NULL, 1)"
+    return FasterKernels(f"FROM ({work}) JOIN (VALUES {rows}) factors(key, factor) USING (key)")
 
 
 def fewer_calls(analysis: Analysis, calls: Mapping[int, float]) -> Change:
@@ -75,11 +79,7 @@ def fewer_calls(analysis: Analysis, calls: Mapping[int, float]) -> Change:
                JOIN (SELECT unnest(?::BIGINT[]) AS group_id, unnest(?::DOUBLE[]) AS fewer) USING (group_id)
                WHERE range_id IS NOT NULL WINDOW alike AS (PARTITION BY group_id)
                QUALIFY row_number() OVER (alike ORDER BY start_ns) * fewer % count(*) OVER alike < fewer"""
-    return WithoutCalls(*analysis.database.arrays(query, _columns(calls)))
-
-
-def _columns(savings_ns: Mapping[str, float] | Mapping[int, float]) -> list[object]:
-    return [list(savings_ns), list(savings_ns.values())]
+    return WithoutCalls(*analysis.database.arrays(query, [list(calls), list(calls.values())]))
 
 
 def percent_of_run(analysis: Analysis, ns: float) -> float:
@@ -88,11 +88,4 @@ def percent_of_run(analysis: Analysis, ns: float) -> float:
 
 def on_path_percent(analysis: Analysis, labels: Collection[str]) -> float:
     """Return how much of the run the kernels with these labels make up. Work that is hidden does not count."""
-    if not (job := job_of(analysis)) or not tracks(analysis):
-        return 0
-    total_ns, path = 0, recorded_path(analysis)
-    for gpu in job.gpus:
-        work = gpu.records.work
-        codes = [code for code, kernel in enumerate(work.kernels) if kernel.label in labels]
-        total_ns += int(path.own[gpu.nodes[np.isin(work.codes, codes)]].sum())
-    return percent_of_run(analysis, total_ns)
+    return percent_of_run(analysis, kernels_on_path_ns(analysis, labels)) if outline(analysis) else 0

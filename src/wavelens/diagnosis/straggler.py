@@ -10,9 +10,9 @@ from wavelens.analysis.ranks.lateness import Excess, excess_of
 from wavelens.analysis.ranks.summary import Communication, communication
 from wavelens.analysis.replay.draft import Change
 from wavelens.analysis.replay.fixes import FasterHost, ScaledWork
+from wavelens.analysis.replay.outline import outline
 from wavelens.analysis.replay.prediction import measured
 from wavelens.analysis.replay.rank_waits import rank_waits
-from wavelens.analysis.replay.tracks import tracks
 from wavelens.analysis.replay.workload import workload
 from wavelens.analysis.timeline.gpus import timelines
 from wavelens.analysis.timeline.idle import Idle, summed_idle
@@ -152,7 +152,7 @@ def _why_unmatched(analysis: Analysis, ranks: Communication) -> str:
         return "the report is narrowed to one rank or GPU"
     if not ranks.operations:
         return "no collective was recorded on a GPU, nor one of Gloo's in a job without GPUs, to line the ranks up"
-    if len(tracks(analysis)) < 2:
+    if not (job := outline(analysis)) or len(job.tracks) < 2:
         size = f" of {ranks.job.expected:,}" if ranks.job and ranks.job.expected > 1 else ""
         return f"the capture holds one rank{size}; put all the ranks' traces in a folder and open that"
     return f"under {_FEWEST_COLLECTIVES} collectives could be matched across ranks; record the same steps on all"

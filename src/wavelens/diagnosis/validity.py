@@ -8,7 +8,7 @@ from wavelens.analysis.host.gpu_signs import sign_of_gpu
 from wavelens.analysis.host.threads import host_threads
 from wavelens.analysis.operators.totals import operator_totals
 from wavelens.analysis.timeline.gpus import timelines
-from wavelens.analysis.timeline.losses import TOLERATED_LOSS, short_replays, skipped_dispatches
+from wavelens.analysis.timeline.losses import TOLERATED_LOSS, lost_launches, short_replays, skipped_dispatches
 from wavelens.diagnosis import follow_ups
 from wavelens.diagnosis.finding import Data, Finding, ToolCall
 from wavelens.model.categories import COLLECTIVE
@@ -116,7 +116,7 @@ def _damaged_files(analysis: Analysis) -> Finding | None:
 
 
 def _lost_kernels(analysis: Analysis) -> Finding | None:
-    hit = [each for each in timelines(analysis).losses if each.is_serious]
+    hit = [each for each in lost_launches(analysis) if each.is_serious]
     if not hit:
         return None
     lost, launches = sum(each.lost for each in hit), sum(each.launches for each in hit)

@@ -44,6 +44,9 @@ class Database:
         self.folder = folder
         # In a narrowed database, the one that shows everything. SQL reaches its tables as `main.NAME`.
         self.whole = self
+        self.schema = "main"
+        # What analyses have fetched from it, by the function that did.
+        self.fetched: dict[object, Any] = {}
         self._derived = derived
         self._defined: set[str | Path] = set()
         self._kinds: dict[str, str] = {}
@@ -58,7 +61,7 @@ class Database:
         """A second handle on the same instance. The views that it creates hide the tables of the same name from it."""
         schema = f"overlay_{len(self._connections)}"
         overlay = copy.copy(self)
-        overlay._connection = self._connection.cursor()
+        overlay.schema, overlay.fetched, overlay._connection = schema, {}, self._connection.cursor()
         catalog = self.value("SELECT current_database()")
         overlay._connection.execute(f"USE {catalog}; CREATE SCHEMA {schema}; SET search_path = '{schema},main'")
         self._connections.append(overlay._connection)

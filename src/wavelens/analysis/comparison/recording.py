@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavelens.analysis.comparison.lanes import Lane, Steps
+from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.framing import frame_of
 from wavelens.analysis.timeline.host import HostThreads
 from wavelens.analysis.timeline.losses import has_lost_kernels
-from wavelens.analysis.timeline.work import NONE, RankId, Work, activities
+from wavelens.analysis.timeline.work import NONE, RankId, Work, work_by_gpu
 from wavelens.model.database import Database
 from wavelens.model.intervals import Integers, union_length
 
@@ -69,7 +70,7 @@ class Recording:
 def recordings(database: Database) -> list[Recording]:
     """Return the runs that have timed dispatches."""
     found, is_incomplete = [], has_lost_kernels(database)
-    works = [activity.own for activity in activities(database)]
+    works = list(work_by_gpu(database).values())
     for run, *facts in database.tuples("SELECT run, format, versions, serialized, repeats FROM runs ORDER BY run"):
         variants = database.records(
             Variant,
@@ -100,7 +101,7 @@ def _lane(database: Database, work: Work, variant_ids: Integers) -> Lane:
     order = np.argsort(columns[1], kind="stable")
     ids, starts, ends, step_ids = (column[order] for column in columns)
     host = HostThreads(database, work.gpu.owner)
-    frame, marked = frame_of(work, host.calls.rows_of(work.launches), host), None
+    frame, marked = frame_of(work, host.calls.rows_of(work.launches), host, Stretch()), None
     if len(frame.steps):
         places = np.full(len(host.steps) + 1, NONE)
         places[frame.steps] = np.arange(len(frame.steps))

@@ -8,6 +8,7 @@ import numpy as np
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.replay.draft import Draft
 from wavelens.analysis.replay.tracks import Track, tracks
+from wavelens.analysis.segments.segment import segments
 from wavelens.analysis.timeline.host import HostThreads, Spans
 from wavelens.analysis.timeline.work import NONE, GpuId
 from wavelens.model.intervals import Integers, covered_before, groups, intersection, merged, parents
@@ -85,7 +86,9 @@ class HostThread:
 @figure
 def host_threads(analysis: Analysis) -> list[HostThread]:
     """Return those in scope. The list is empty if the capture has GPU work."""
-    return [HostThread(track) for track in tracks(analysis) if not track.gpu]
+    # A capture with no GPU work is never cut, so each thread is whole.
+    first = segments(analysis)[0]
+    return [] if first.cut else [HostThread(track) for track in tracks(first) if not track.gpu]
 
 
 def union(*some: Spans) -> Stretches:

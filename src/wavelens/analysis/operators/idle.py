@@ -1,5 +1,6 @@
 """Put a GPU's idle time down to the ranges that caused it."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 
 import pyarrow as pa
@@ -7,6 +8,7 @@ import pyarrow as pa
 from wavelens.analysis.figures import Analysis
 from wavelens.analysis.operators.calls import GPU
 from wavelens.analysis.operators.owners import OperatorNames, create_owners
+from wavelens.analysis.segments.segment import Segment, from_segments
 from wavelens.analysis.timeline.culprits import Cause
 from wavelens.analysis.timeline.in_scope import gpus_in_scope
 from wavelens.analysis.timeline.work import GPU_KEY
@@ -51,11 +53,13 @@ def create_idle_times(analysis: Analysis) -> None:
     )
 
 
+def _windows(segment: Segment) -> Iterator[dict[str, object]]:
+    for gpu, each in gpus_in_scope(segment).items():
+        for start, end in zip(each.activity.window_starts.tolist(), each.activity.window_ends.tolist(), strict=True):
+            yield asdict(gpu) | {"start_ns": start, "end_ns": end}
+
+
 def _register_windows(analysis: Analysis) -> None:
-    rows = [
-        asdict(activity.own.gpu) | {"start_ns": start, "end_ns": end}
-        for activity in (gpu.activity for gpu in gpus_in_scope(analysis).values())
-        for start, end in zip(activity.window_starts.tolist(), activity.window_ends.tolist(), strict=True)
-    ]
+    rows = list(from_segments(analysis, _windows))
     columns = [(key, pa.string() if key == "host" else pa.int64()) for key in (*GPU_KEY, "start_ns", "end_ns")]
     analysis.database.register("windows", pa.Table.from_pylist(rows, pa.schema(columns)))

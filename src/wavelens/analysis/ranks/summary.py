@@ -1,6 +1,5 @@
 """The figures of a job's communication: by operation, and by GPU."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,9 +8,9 @@ from wavelens.analysis.figures import Analysis, figure, percent
 from wavelens.analysis.ranks.collectives import Collectives, all_collectives, gloo_collectives
 from wavelens.analysis.ranks.operations import bus_factor
 from wavelens.analysis.ranks.waiting import Waiting, split_waiting
-from wavelens.analysis.timeline.work import COMPUTE, GpuId, activities
-from wavelens.model.database import Database
-from wavelens.model.intervals import Integers, covered_before, groups, merged
+from wavelens.analysis.timeline.coverage import busy_ns
+from wavelens.analysis.timeline.work import COMPUTE, GpuId
+from wavelens.model.intervals import groups, merged
 from wavelens.model.ranks import Attendance, attendance
 from wavelens.runtime.shaping import FLATTENED, HIDDEN, in_json
 
@@ -76,7 +75,7 @@ def communication(analysis: Analysis) -> Communication | None:
     if not (collectives := all_collectives(database) or gloo_collectives(database)):
         return Communication(job) if any(job.expected > 1 for job in jobs) else None
     waiting = split_waiting(collectives)
-    gpus, latest = _by_gpu(database, collectives, waiting) if waiting.matched else ([], None)
+    gpus, latest = _by_gpu(analysis, collectives, waiting) if waiting.matched else ([], None)
     return Communication(job, waiting.matched, _operations(collectives, waiting), gpus, latest)
 
 
@@ -109,7 +108,7 @@ def _operations(collectives: Collectives, waiting: Waiting) -> list[OperationTot
     return sorted(found, key=lambda row: -row.total_ns)
 
 
-def _by_gpu(database: Database, collectives: Collectives, waiting: Waiting) -> tuple[list[GpuWaiting], Latest | None]:
+def _by_gpu(analysis: Analysis, collectives: Collectives, waiting: Waiting) -> tuple[list[GpuWaiting], Latest | None]:
     count = len(collectives.gpus)
     matched = np.bincount(collectives.gpu[waiting.peers > 0], minlength=count)
     is_last = waiting.last == collectives.gpu
@@ -117,13 +116,13 @@ def _by_gpu(database: Database, collectives: Collectives, waiting: Waiting) -> t
     # Of those that are last more often than not, the one that holds the others up longest.
     leads = np.bincount(collectives.gpu[is_last], waiting.lead_ns[is_last], minlength=count)
     latest = int(np.lexsort((leads, 2 * times_last > matched))[-1])
-    gpus, held_up_ns = [], 0
-    for gpu, busy in _computing(database, collectives):
+    gpus, held_up = [], {}
+    for gpu in range(count):
         rows = collectives.rows_of(gpu)
         starts, waits, peers = collectives.starts[rows], waiting.wait_ns[rows], waiting.peers[rows]
         arrivals = starts + waits
         held = (waiting.last[rows] == latest) & (gpu != latest)
-        held_up_ns += _exposed(arrivals[held] - waiting.lead_ns[rows][held], arrivals[held], busy)
+        held_up[collectives.gpus[gpu]] = merged(arrivals[held] - waiting.lead_ns[rows][held], arrivals[held])
         gpus.append(
             GpuWaiting(
                 collectives.gpus[gpu],
@@ -138,21 +137,8 @@ def _by_gpu(database: Database, collectives: Collectives, waiting: Waiting) -> t
     if not own.any():
         return gpus, None
     group_size = int(waiting.peers[own].max())
+    computed = busy_ns(analysis, held_up, COMPUTE)
+    held_up_ns = sum(int((ends - starts - computed[gpu]).sum()) for gpu, (starts, ends) in held_up.items())
     # The run is as much longer for the last GPU as for those that wait for it.
     cost_ns = held_up_ns * group_size // (group_size - 1)
     return gpus, Latest(gpus[latest], group_size, float(np.median(waiting.lead_ns[own])), cost_ns)
-
-
-def _computing(database: Database, collectives: Collectives) -> Iterator[tuple[int, tuple[Integers, Integers]]]:
-    """Yield each member with the time in which its GPU computed."""
-    works = {activity.own.gpu: activity.everything for activity in activities(database)}
-    for at, gpu in enumerate(collectives.gpus):
-        compute = works[gpu].select(works[gpu].kinds == COMPUTE) if gpu in works else None
-        yield at, merged(compute.starts, compute.ends) if compute else (collectives.starts[:0], collectives.ends[:0])
-
-
-def _exposed(begins: Integers, ends: Integers, busy: tuple[Integers, Integers]) -> int:
-    """The time in these stretches during which the GPU computed nothing."""
-    order = np.argsort(begins)
-    begins, ends = merged(begins[order], ends[order])
-    return int((ends - begins - covered_before(*busy, ends) + covered_before(*busy, begins)).sum())

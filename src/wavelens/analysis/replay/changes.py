@@ -2,19 +2,23 @@
 
 import difflib
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.host.threads import host_threads, overlap_ns
 from wavelens.analysis.replay.draft import Draft
-from wavelens.analysis.replay.job import Job
+from wavelens.analysis.replay.job import Job, job_of
 from wavelens.analysis.replay.launches import GpuNodes, RankNodes
+from wavelens.analysis.replay.transfers import medians
+from wavelens.analysis.segments.cuts import Stretch
+from wavelens.analysis.segments.segment import Segment, from_segments, in_segments
 from wavelens.analysis.timeline.host import CallKind, Spans, picked, spans_by_rank
-from wavelens.analysis.timeline.work import COMPUTE, COPY_KINDS, RankId, Work
+from wavelens.analysis.timeline.work import COMPUTE, COPY_KINDS, GpuId, Work
 from wavelens.model.database import Database, literal
-from wavelens.model.intervals import Integers, groups, is_inside, merged
+from wavelens.model.intervals import Integers, is_inside, merged
 from wavelens.runtime.errors import UsageError
 from wavelens.runtime.text import shortened, some_of
 
@@ -37,9 +41,10 @@ class Scale:
     rank: int | None = None
     # It is the GPU work that such ranges launched which changes, and not their own host time.
     is_launched: bool = False
+    minds_case: bool = True
 
     def apply(self, draft: Draft) -> None:
-        found = self.matches(draft.analysis, draft.job)
+        found = self._find(draft.segment, draft.job)
         for nodes in (found.kernels, found.copies, found.on_host):
             draft.lengths[nodes] *= self.factor
             if not self.factor:
@@ -50,22 +55,34 @@ class Scale:
                 if not self.factor:
                     draft.drop_waits(chain, starts, ends)
 
-    def matches(self, analysis: Analysis, job: Job) -> "Matches":
-        """Letter case counts only if that leaves a match. No match at all is an error."""
-        for is_exact in (True, False):
-            if (found := self._find(analysis, job, is_exact=is_exact)).counts:
-                return found
-        raise UsageError(self._why_unmatched(analysis, job))
+    def matched(self, analysis: Analysis) -> tuple["Scale", Counter[str]]:
+        """Return it as it matches, and how many of what. Letter case counts only if that leaves a match."""
+        for scale in (self, replace(self, minds_case=False)):
+            if counts := sum(in_segments(analysis, scale._counts), Counter[str]()):
+                return scale, counts
+        raise UsageError(self._why_unmatched(analysis))
 
-    def _find(self, analysis: Analysis, job: Job, *, is_exact: bool) -> "Matches":
+    def _counts(self, segment: Segment) -> Counter[str]:
+        job = job_of(segment)
+        assert job
+        found, is_own = self._find(segment, job), np.zeros(job.host.first, bool)
+        for gpu in job.gpus:
+            is_own[gpu.nodes] = gpu.records.own.holds(gpu.records.work.starts)
+        ranges = sum(rank.records.own.holds(spans.starts).sum() for rank, spans in found.ranges)
+        counts = {"kernel": is_own[found.kernels].sum(), "copy": is_own[found.copies].sum(), "host range": ranges}
+        return Counter({noun: int(count) for noun, count in counts.items()})
+
+    def _find(self, segment: Segment, job: Job) -> "_Matches":
         def are_named(names: list[str]) -> np.ndarray:
             return np.array(
-                [self.text in name if is_exact else self.text.lower() in name.lower() for name in names], bool
+                [self.text in name if self.minds_case else self.text.lower() in name.lower() for name in names], bool
             )
 
         text = literal(self.text)
-        layers = _named_spans(
-            analysis, f"contains(name, {text})" if is_exact else f"contains(lower(name), lower({text}))"
+        condition = f"contains(name, {text})" if self.minds_case else f"contains(lower(name), lower({text}))"
+        layers = segment.kept(
+            condition,
+            lambda: [spans_by_rank(segment.database.whole, each, condition) for each in ("host_calls", "ranges")],
         )
         ranges = [
             (rank, spans)
@@ -75,7 +92,7 @@ class Scale:
         ]
         nothing = np.zeros(0, np.int64)
         if self.is_launched:
-            return Matches(np.concatenate([nothing, *(_launched_in(*each) for each in ranges)]), nothing, nothing, [])
+            return _Matches(np.concatenate([nothing, *(_launched_in(*each) for each in ranges)]), nothing, nothing, [])
         kernels, copies = [nothing], [nothing]
         is_named = are_named(_names_by_code(job.gpus[0].records.work) if job.gpus else [])
         for gpu in (gpu for gpu in job.gpus if self.rank in (None, _number_of(gpu))):
@@ -83,7 +100,7 @@ class Scale:
             kernels.append(gpu.nodes[is_named[codes] & (codes >= 0)])
             copies.append(gpu.nodes[is_named[codes] & (codes < 0)])
         on_host = job.transfers.on_host[are_named(job.transfers.host_names)]
-        return Matches(np.concatenate(kernels), np.concatenate(copies), on_host, ranges)
+        return _Matches(np.concatenate(kernels), np.concatenate(copies), on_host, ranges)
 
     def _on_chosen_threads(self, job: Job, rank: RankNodes, spans: Spans) -> Spans:
         if self.rank in (None, rank.records.host.rank.rank):
@@ -91,9 +108,8 @@ class Scale:
         chains = [gpu.chain for gpu in job.gpus if gpu.rank is rank and _number_of(gpu) == self.rank]
         return spans.select(np.isin(rank.chains_of(spans.threads), chains))
 
-    def _why_unmatched(self, analysis: Analysis, job: Job) -> str:
-        numbers = {*map(_number_of, job.gpus), *(rank.records.host.rank.rank for rank in job.ranks)}
-        known = sorted(number for number in numbers if number is not None)
+    def _why_unmatched(self, analysis: Analysis) -> str:
+        known = sorted({number for number in from_segments(analysis, _numbers) if number is not None})
         if self.rank is not None and self.rank not in known:
             return f"The capture has no rank {self.rank}. It has {some_of(list(map(str, known)), 16) or 'none'}."
         what = (
@@ -107,7 +123,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Matches:
+class _Matches:
     """What a `Scale` changes."""
 
     # Nodes of the graph. Those on the host are Gloo's transfers.
@@ -116,11 +132,6 @@ class Matches:
     on_host: Integers
     ranges: list[tuple[RankNodes, Spans]]
 
-    @property
-    def counts(self) -> Counter[str]:
-        ranges = sum(len(spans) for _, spans in self.ranges)
-        return +Counter({"kernel": len(self.kernels), "copy": len(self.copies), "host range": ranges})
-
 
 def _number_of(gpu: GpuNodes) -> int | None:
     """Return its rank, or else its device."""
@@ -128,18 +139,9 @@ def _number_of(gpu: GpuNodes) -> int | None:
     return own.device if own.rank is None else own.rank
 
 
-def _named_spans(analysis: Analysis, condition: str) -> list[dict[RankId, Spans]]:
-    """They are fetched once, since a what-if replays its changes several times."""
-    if condition not in (known := _fetched(analysis)):
-        known[condition] = [
-            spans_by_rank(analysis.database.whole, each, condition) for each in ("host_calls", "ranges")
-        ]
-    return known[condition]
-
-
-@figure
-def _fetched(analysis: Analysis) -> dict[str, list[dict[RankId, Spans]]]:
-    return {}
+def _numbers(segment: Segment) -> Iterator[int | None]:
+    if job := job_of(segment):
+        yield from (*map(_number_of, job.gpus), *(rank.records.host.rank.rank for rank in job.ranks))
 
 
 def _names_by_code(work: Work) -> list[str]:
@@ -187,20 +189,42 @@ class MeanCompute:
     is_per_gpu: bool = False
 
     def apply(self, draft: Draft) -> None:
-        threads = host_threads(draft.analysis)
+        threads = host_threads(draft.segment.analysis)
         times = [overlap_ns(thread.computing, *thread.steps) for thread in threads]
         for thread, own in zip(threads, times, strict=True):
             thread.pace_steps(draft, np.concatenate([own] if self.is_per_gpu else times).mean() / np.maximum(own, 1))
-        sets = [[gpu] for gpu in draft.job.gpus] if self.is_per_gpu else [draft.job.gpus]
-        for gpus in filter(None, sets):
-            nodes, codes = map(np.concatenate, zip(*(_computing(draft, gpu) for gpu in gpus), strict=True))
-            draft.lengths[nodes] = (np.bincount(codes, draft.lengths[nodes]) / np.maximum(np.bincount(codes), 1))[codes]
+        whole = _compute_sums(draft.segment.analysis)
+        for gpus in filter(None, [[gpu] for gpu in draft.job.gpus] if self.is_per_gpu else [draft.job.gpus]):
+            nodes, codes = map(
+                np.concatenate, zip(*(_computing(draft.job, gpu, Stretch()) for gpu in gpus), strict=True)
+            )
+            ns, counts = whole[gpus[0].records.work.gpu] if self.is_per_gpu else np.sum(list(whole.values()), axis=0)
+            # Whatever earlier changes did to a kernel's time, they also do to its mean.
+            now, then = (np.bincount(codes, each[nodes]) + 1 for each in (draft.lengths, draft.job.graph.lengths))
+            draft.lengths[nodes] = (ns / np.maximum(counts, 1))[codes] * (now / then)[codes]
 
 
-def _computing(draft: Draft, gpu: GpuNodes) -> tuple[np.ndarray, np.ndarray]:
+def _computing(job: Job, gpu: GpuNodes, own: Stretch) -> tuple[np.ndarray, np.ndarray]:
     work = gpu.records.work
-    kept = (work.kinds == COMPUTE) & (work.codes >= 0) & ~draft.job.is_lead_in[gpu.nodes]
+    kept = (work.kinds == COMPUTE) & (work.codes >= 0) & ~job.is_lead_in[gpu.nodes] & own.holds(work.starts)
     return gpu.nodes[kept], work.codes[kept]
+
+
+@figure
+def _compute_sums(analysis: Analysis) -> dict[GpuId, np.ndarray]:
+    """For each GPU, return two rows: each kernel's time, and its number of dispatches."""
+    totals: dict[GpuId, np.ndarray] = {}
+
+    def add(segment: Segment) -> None:
+        job = job_of(segment)
+        assert job
+        for gpu in job.gpus:
+            (nodes, codes), work = _computing(job, gpu, gpu.records.own), gpu.records.work
+            sums = [np.bincount(codes, weights, len(work.kernels)) for weights in (job.graph.lengths[nodes], None)]
+            totals[work.gpu] = totals.get(work.gpu, 0) + np.array(sums)
+
+    in_segments(analysis, add)
+    return totals
 
 
 @dataclass(frozen=True)
@@ -213,9 +237,11 @@ class MedianTransfers:
     def apply(self, draft: Draft) -> None:
         transfers = draft.job.transfers
         chosen = transfers.is_comparable | (not self.only_slower)
-        for _, rows in groups(transfers.kinds[chosen]):
-            lengths = draft.lengths[nodes := transfers.nodes[chosen][rows]]
-            draft.lengths[nodes] = np.minimum(np.median(lengths), lengths if self.only_slower else np.inf)
+        nodes, kinds = transfers.nodes[chosen], transfers.kinds[chosen]
+        # Whatever earlier changes did to a kind's time, they also do to its median.
+        now, then = (medians(lengths[nodes], kinds) + 1 for lengths in (draft.lengths, draft.job.graph.lengths))
+        usual = (transfers.comparable_ns if self.only_slower else transfers.median_ns)[chosen] * now / then
+        draft.lengths[nodes] = np.minimum(usual, draft.lengths[nodes]) if self.only_slower else usual
 
 
 @dataclass(frozen=True)

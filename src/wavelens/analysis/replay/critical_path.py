@@ -1,18 +1,22 @@
 """What a run's time consists of: the work on the chain of waits that were binding. Hidden work is not on it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure, percent
 from wavelens.analysis.host.threads import host_threads
+from wavelens.analysis.replay.courses import windows_of
 from wavelens.analysis.replay.job import Job
 from wavelens.analysis.replay.launches import RankNodes
-from wavelens.analysis.replay.prediction import Replay, predicted, unchanged
+from wavelens.analysis.replay.outline import outline
+from wavelens.analysis.replay.prediction import Replay, measured, unchanged
+from wavelens.analysis.segments.segment import Segment, from_segments, in_segments
 from wavelens.analysis.timeline.gaps import LAUNCH_LATENCY_NS
 from wavelens.analysis.timeline.host import Spans, picked
 from wavelens.analysis.timeline.work import COMMUNICATION, COMPUTE, COPIES, NONE
@@ -76,11 +80,25 @@ class OnPath:
     delay: Integers
 
 
+class Tally(NamedTuple):
+    """One segment's time on the path, by each of the lists of `CriticalPath`."""
+
+    parts: Counter[Part]
+    kernels: Counter[str]
+    collectives: Counter[str]
+    operators: Counter[str]
+    frames: Counter[str]
+    host_calls: Counter[str]
+    # It is empty for a job of one rank.
+    ranks: Counter[int | None]
+
+
 def on_path(done: Replay) -> OnPath:
     job = done.draft.job
     found = OnPath(*np.zeros((2, len(done.ends)), np.int64))
-    for run, windows in done.windows.items():
-        path = job.graph.critical_path(done.ends, done.is_off, done.lengths, done.delays, _last_node(job, done, run))
+    for run, windows in windows_of(done.courses).items():
+        last = _last_node(job, done, run, int(windows[1][-1]))
+        path = job.graph.critical_path(done.ends, done.is_off, done.lengths, done.delays, last)
         reached = 0
         for nodes in np.split(path, range(_NODES_AT_ONCE, len(path), _NODES_AT_ONCE)):
             times = np.maximum.accumulate(np.append(reached, done.ends[nodes]))
@@ -90,27 +108,40 @@ def on_path(done: Replay) -> OnPath:
     return found
 
 
-def _last_node(job: Job, done: Replay, run: int) -> int:
+def _last_node(job: Job, done: Replay, run: int, end_ns: int) -> int:
     """Return the last GPU work, unless the host ends the stretch in scope after that."""
     lasts = [gpu.nodes[done.ends[gpu.nodes].argmax()] for gpu in job.gpus if gpu.records.work.gpu.run == run]
     last = max(lasts, key=done.ends.__getitem__, default=NONE)
-    if last != NONE and done.ends[last] >= done.windows[run][1][-1]:
+    if last != NONE and done.ends[last] >= end_ns:
         return int(last)
     chains = (chain for rank in job.ranks if rank.records.host.rank.run == run for chain in rank.chains)
     return int(max((job.host.first + job.host.of_chain(chain).stop - 1 for chain in chains), key=done.ends.__getitem__))
 
 
 @figure
-def recorded_path(analysis: Analysis) -> OnPath:
-    return on_path(unchanged(analysis))
+def recorded_path(segment: Segment) -> OnPath:
+    return on_path(unchanged(segment))
 
 
 @figure
 def critical_path(analysis: Analysis) -> CriticalPath:
-    return path_of(analysis, unchanged(analysis), recorded_path(analysis))
+    tallies = in_segments(analysis, lambda segment: tally_of(unchanged(segment), recorded_path(segment)))
+    return path_of(analysis, tallies, measured(analysis).total_ns)
 
 
-def path_of(analysis: Analysis, done: Replay, path: OnPath) -> CriticalPath:
+def kernels_on_path_ns(analysis: Analysis, labels: Collection[str]) -> int:
+    """Return how much of the run the kernels with these labels make up, start-up included."""
+
+    def times(segment: Segment) -> Iterator[int]:
+        for gpu in unchanged(segment).draft.job.gpus:
+            work = gpu.records.work
+            codes = [code for code, kernel in enumerate(work.kernels) if kernel.label in labels]
+            yield int(recorded_path(segment).own[gpu.nodes[np.isin(work.codes, codes)]].sum())
+
+    return sum(from_segments(analysis, times))
+
+
+def tally_of(done: Replay, path: OnPath) -> Tally:
     job = done.draft.job
     own, delay = (times * ~job.is_start_up if job.is_start_up.any() else times for times in (path.own, path.delay))
     parts = Counter({Part.START_UP: int(path.own.sum() + path.delay.sum() - own.sum() - delay.sum())})
@@ -144,25 +175,27 @@ def path_of(analysis: Analysis, done: Replay, path: OnPath) -> CriticalPath:
                 for spans, totals in ((host.operators, operators), (host.sources, frames), (host.calls, calls)):
                     totals.update(_own_times(spans.select(rank.chains_of(spans.threads) == chain), path_time))
     # Where there is no GPU, it is the operators that compute.
-    for thread in host_threads(analysis):
+    for thread in host_threads(done.draft.segment.analysis):
         times = own[job.host.first :][job.host.of_chain(thread.track.chain)]
         starts, ends = (_path_time(done, thread.track.chain, times, each) for each in thread.computing)
         parts.update({Part.COMPUTE: (computed_ns := int((ends - starts).sum())), Part.HOST: -computed_ns})
+    return Tally(parts, kernels, collectives, operators, frames, calls, ranks if len(job.ranks) > 1 else Counter())
 
-    total_ns = predicted(analysis, done).total_ns
+
+def path_of(analysis: Analysis, tallies: Sequence[Tally], total_ns: float) -> CriticalPath:
+    """The parts are scaled to add up to `total_ns`."""
+    parts, kernels, collectives, operators, frames, calls, ranks = Tally(
+        *(sum(each, Counter[Any]()) for each in zip(*tallies, strict=True))
+    )
     scale = total_ns / max(1, parts.total())
 
     def shares(totals: Counter[str] | Counter[Part]) -> list[Share]:
-        return [
-            Share(str(name), round(ns * scale), percent(ns, parts.total()))
-            for name, ns in totals.most_common()
-            if ns > 0
-        ]
+        return [Share(str(name), round(ns * scale), percent(ns, parts.total())) for name, ns in totals.most_common()]
 
     def ranked(totals: Counter[str]) -> Ranked[Share]:
         return Ranked.of(shares(totals), ListKind.MINOR)
 
-    by_rank = [RankShare(rank, round(ns * scale), percent(ns, parts.total())) for rank, ns in (+ranks).most_common()]
+    by_rank = [RankShare(rank, round(ns * scale), percent(ns, parts.total())) for rank, ns in ranks.most_common()]
     return CriticalPath(
         round(total_ns),
         shares(parts),
@@ -171,8 +204,8 @@ def path_of(analysis: Analysis, done: Replay, path: OnPath) -> CriticalPath:
         ranked(operators),
         ranked(frames),
         ranked(calls),
-        Ranked.of(by_rank if len(job.ranks) > 1 else [], ListKind.MINOR),
-        job.inferred,
+        Ranked.of(by_rank, ListKind.MINOR),
+        whole.inferred if (whole := outline(analysis)) else [],
     )
 
 

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
-from wavelens.analysis.figures import Analysis
 from wavelens.analysis.replay.graph import Link
 from wavelens.analysis.replay.job import Job
+from wavelens.analysis.segments.segment import Segment
 from wavelens.model.intervals import Integers, covered_before, is_inside
 
 
@@ -16,8 +16,8 @@ class Change(Protocol):
 
 
 class Draft:
-    def __init__(self, analysis: Analysis, job: Job) -> None:
-        self.analysis, self.job = analysis, job
+    def __init__(self, segment: Segment, job: Job) -> None:
+        self.segment, self.job = segment, job
         # Changes edit the lengths of GPU work here, and those of host time through `pace`.
         self.lengths = job.graph.lengths.astype(float)
         # Some nodes, and the factor for what their delays have beyond the usual gap.

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure
-from wavelens.analysis.replay.tracks import tracks
+from wavelens.analysis.replay.outline import outline
+from wavelens.analysis.timeline.coverage import busy_ns
 from wavelens.analysis.timeline.steps import phase_totals
-from wavelens.model.intervals import covered_before, merged
+from wavelens.analysis.timeline.work import GpuId
 
 _FEWEST_STEPS, _GROWTH = 4, 1.5
 # Steps on a CPU vary more, and a few can grow by chance.
@@ -30,10 +31,11 @@ class Drift:
 @figure
 def drift_of(analysis: Analysis) -> Drift | None:
     """A serving engine's steps differ by their batches, so they are not judged."""
-    if not (some := tracks(analysis)) or len(phase_totals(analysis)) > 1:
+    if not (job := outline(analysis)) or len(phase_totals(analysis)) > 1:
         return None
-    lengths = some[0].step_stops - some[0].step_starts
-    if len(lengths) < (_FEWEST_STEPS if some[0].gpu else _FEWEST_ON_HOST):
+    owner, track = next(iter(job.tracks.items()))
+    lengths = track.step_stops - track.step_starts
+    if len(lengths) < (_FEWEST_STEPS if job.gpus else _FEWEST_ON_HOST):
         return None
     edge = max(2, len(lengths) // 10)
     first, last = float(np.median(lengths[:edge])), float(np.median(lengths[-edge:]))
@@ -43,8 +45,7 @@ def drift_of(analysis: Analysis) -> Drift | None:
     if np.median(lengths[len(lengths) // 2 :]) < first + (last - first) / 4:
         return None
     is_on_gpu = False
-    if gpu := some[0].gpu:
-        busy = merged(gpu.records.work.starts, gpu.records.work.ends)
-        busy_ns = covered_before(*busy, some[0].step_stops) - covered_before(*busy, some[0].step_starts)
-        is_on_gpu = bool(2 * (np.median(busy_ns[-edge:]) - np.median(busy_ns[:edge])) > last - first)
+    if isinstance(owner, GpuId):
+        busy = busy_ns(analysis, {owner: (track.step_starts, track.step_stops)})[owner]
+        is_on_gpu = bool(2 * (np.median(busy[-edge:]) - np.median(busy[:edge])) > last - first)
     return Drift(len(lengths), first, last, int(np.maximum(lengths - first, 0).sum()), is_on_gpu)

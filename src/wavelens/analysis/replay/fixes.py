@@ -14,7 +14,7 @@ from wavelens.analysis.timeline.gaps import LAUNCH_LATENCY_NS
 from wavelens.analysis.timeline.host import CallKind, Spans
 from wavelens.analysis.timeline.idle import LONG_PIECE_NS
 from wavelens.analysis.timeline.range_names import Chore
-from wavelens.analysis.timeline.work import COMMUNICATION, COMPUTE, GpuId, RankId
+from wavelens.analysis.timeline.work import COMMUNICATION, COMPUTE, NONE, GpuId, RankId
 from wavelens.model.intervals import Integers, innermost, intersection, merged
 
 
@@ -22,16 +22,23 @@ from wavelens.model.intervals import Integers, innermost, intersection, merged
 class FasterKernels:
     """Some dispatches take a fraction of their time. Of several fixes to one dispatch, the best counts."""
 
-    ids: Integers
-    factors: np.ndarray
+    # A query of their `id`, `start_ns` and `factor`. They can be too many to hold.
+    query: str
 
     def apply(self, draft: Draft) -> None:
-        by_id = np.full(draft.analysis.row_counts["dispatches"] + 1, np.nan)
-        by_id[self.ids] = self.factors
-        for gpu in draft.job.gpus:
-            is_kernel = gpu.records.work.codes >= 0
-            nodes, factors = gpu.nodes[is_kernel], by_id[gpu.records.work.ids[is_kernel]]
-            draft.lengths[nodes] = np.fmin(draft.lengths[nodes], draft.job.graph.lengths[nodes] * factors)
+        if draft.job.gpus:
+            nodes, factors = draft.segment.kept(self.query, lambda: self._factors(draft))
+            draft.lengths[nodes] = np.minimum(draft.lengths[nodes], draft.job.graph.lengths[nodes] * factors)
+
+    def _factors(self, draft: Draft) -> tuple[Integers, np.ndarray]:
+        works = [gpu.records.work for gpu in draft.job.gpus]
+        first, last = min(work.starts[0] for work in works), max(work.starts[-1] for work in works)
+        ids, factors = draft.segment.analysis.database.arrays(
+            f"SELECT id::INTEGER, factor FROM ({self.query}) WHERE start_ns BETWEEN {first} AND {last}"
+        )
+        loaded = np.concatenate([np.where(work.codes >= 0, work.ids, NONE) for work in works])
+        _, rows, chosen = np.intersect1d(loaded, ids, return_indices=True)
+        return np.concatenate([gpu.nodes for gpu in draft.job.gpus])[rows], factors[chosen]
 
 
 @dataclass(frozen=True)
@@ -221,7 +228,7 @@ class ScaledWork:
     def apply(self, draft: Draft) -> None:
         for gpu in draft.job.gpus:
             draft.lengths[gpu.nodes[gpu.records.work.kinds == self.kind]] *= self.factors.get(gpu.records.work.gpu, 1)
-        for thread in host_threads(draft.analysis) if self.kind == COMPUTE else ():
+        for thread in host_threads(draft.segment.analysis) if self.kind == COMPUTE else ():
             draft.pace(thread.track.chain, *thread.computing, self.factors.get(thread.id, 1))
 
 

@@ -1,18 +1,19 @@
-"""Build the graph of a whole capture: every rank, on one clock."""
+"""Build the graph of one segment of a capture: every rank, on one clock."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure
+from wavelens.analysis.ranks.clocks import zeros_of
 from wavelens.analysis.ranks.collectives import Collectives, all_collectives
+from wavelens.analysis.ranks.meetings import Meetings, all_meetings
 from wavelens.analysis.ranks.waiting import offsets_from
 from wavelens.analysis.replay.barriers import unrecorded_barriers
 from wavelens.analysis.replay.builder import Builder, HostNodes
 from wavelens.analysis.replay.graph import Edges, Graph, Link
 from wavelens.analysis.replay.host_meetings import HostMeetings, MainThread, gloo_meetings
 from wavelens.analysis.replay.launches import GpuNodes, RankNodes, add_rank, gpu_nodes
-from wavelens.analysis.replay.meetings import Meetings, find_meetings
 from wavelens.analysis.replay.paid_once import lead_in_nodes, start_up_nodes, start_up_of
 from wavelens.analysis.replay.silent_waits import SilentWaits, silent_waits
 from wavelens.analysis.replay.threads import Team, teams_of
@@ -23,9 +24,10 @@ from wavelens.analysis.replay.transfers import (
     collective_positions,
     transfers_on_gpus,
 )
+from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.host import NO_SPANS, spans_by_rank
 from wavelens.analysis.timeline.records import RankRecords, rank_records
-from wavelens.analysis.timeline.work import NONE, RankId
+from wavelens.analysis.timeline.work import NONE
 from wavelens.model.intervals import Integers, groups
 
 
@@ -41,20 +43,20 @@ class Job:
     is_start_up: np.ndarray
     # The kinds of edge that were not recorded, in words.
     inferred: list[str]
-    has_unmatched_collectives: bool
     # Where hosts meet, with indexes into `ranks`.
     host_meetings: tuple[HostMeetings, ...]
 
 
 @figure
-def job_of(analysis: Analysis) -> Job | None:
+def job_of(segment: Segment) -> Job | None:
     """Return None for a capture with nothing timed."""
-    if not (records := rank_records(analysis)):
+    if not (records := rank_records(segment)):
         return None
     teams = [teams_of(rank.host, _active_threads(rank)) for rank in records]
-    collectives = all_collectives(analysis.database.whole)
-    meetings = find_meetings(collectives) if collectives else None
-    gloo = spans_by_rank(analysis.database.whole, "ranges", "starts_with(name, 'gloo:')")
+    # Collectives are few, and are matched over the whole capture.
+    analysis = segment.analysis
+    collectives, meetings = all_collectives(analysis.database.whole), all_meetings(analysis.database.whole)
+    gloo = spans_by_rank(segment.database.whole, "ranges", "starts_with(name, 'gloo:')")
     silent = [silent_waits(rank.queues) for rank in records]
     threads = [
         MainThread(rank.host, some[0].threads, waits.spans)
@@ -63,7 +65,8 @@ def job_of(analysis: Analysis) -> Job | None:
     ]
     on_host, links = gloo_meetings([gloo.get(rank.host.rank, NO_SPANS) for rank in records], threads)
     offsets = {records[place].host.rank: offset for place, offset in offsets_from(links).items()}
-    zeros = _zeros(records, offsets | (meetings.offsets_ns if meetings else {}))
+    offsets |= meetings.offsets_ns if meetings else {}
+    zeros = zeros_of({rank.host.rank: rank.extent_ns for rank in records}, offsets)
 
     builder, ranks = Builder(), []
     rows_by_gpu = {gpu: collectives.rows_of(at) for at, gpu in enumerate(collectives.gpus)} if collectives else {}
@@ -74,7 +77,7 @@ def job_of(analysis: Analysis) -> Job | None:
         positions, rows = collective_positions(rank, collectives, rows_by_gpu)
         if meetings:
             lengths[positions] = meetings.transfers[rows]
-        _add_landmarks(builder, rank, some, first_chain, np.concatenate(start_up_of(analysis, rank)))
+        _add_landmarks(builder, rank, some, first_chain, np.concatenate(start_up_of(segment, rank)))
         ranks.append(add_rank(builder, rank, some, first_chain, zero, lengths))
         _add_silent_waits(builder, ranks[-1], waits)
         exits[rows] = ranks[-1].exits[positions]
@@ -94,11 +97,10 @@ def job_of(analysis: Analysis) -> Job | None:
         host,
         ranks,
         gpus,
-        Transfers(*transfers_on_gpus(collectives, meetings, exits, gpus), host_transfers, on_host.names),
+        Transfers(*transfers_on_gpus(analysis.database.whole, exits), host_transfers, on_host.names),
         lead_in_nodes(len(graph.lengths), gpus),
-        start_up_nodes(analysis, host, ranks, gpus),
+        start_up_nodes(segment, host, ranks, gpus),
         _inferred_edges(analysis, ranks, silent, meetings, on_host, barriers),
-        bool(meetings and not meetings.is_matched.all()),
         (on_host, barriers),
     )
 
@@ -154,20 +156,6 @@ def _process_groups(collectives: Collectives, records: list[RankRecords]) -> lis
     places = {rank.host.rank: place for place, rank in enumerate(records)}
     owners = np.array([places.get(gpu.owner, 0) for gpu in collectives.gpus])[collectives.gpu]
     return [np.unique(owners[rows]) for _, rows in groups(collectives.group)]
-
-
-def _zeros(records: list[RankRecords], offsets: dict[RankId, int]) -> Integers:
-    """Return what each rank's clock reads when the first rank of its run begins."""
-    leads = np.array([offsets.get(rank.host.rank, 0) for rank in records], np.int64)
-    firsts, lasts = np.array([rank.extent_ns for rank in records], np.int64).T - leads
-    runs = np.array([rank.host.rank.run for rank in records])
-    zeros = np.zeros_like(leads)
-    for run in np.unique(runs):
-        own = np.flatnonzero(runs == run)
-        # A rank that nothing ties to the first, and that does not overlap it, has another clock. They start together.
-        is_apart = (firsts[own] > lasts[own[0]]) | (lasts[own] < firsts[own[0]])
-        zeros[own] = leads[own] + np.where(is_apart, firsts[own], firsts[own][~is_apart].min())
-    return zeros
 
 
 def _add_landmarks(builder: Builder, rank: RankRecords, teams: list[Team], first_chain: int, others: Integers) -> None:

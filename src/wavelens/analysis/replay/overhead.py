@@ -1,5 +1,6 @@
 """Estimate what the profiler itself cost the host."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,13 @@ from wavelens.analysis.host.recording_cost import unprofiled, unprofiled_by_coun
 from wavelens.analysis.host.threads import host_threads
 from wavelens.analysis.replay.draft import Change
 from wavelens.analysis.replay.fixes import FasterHost, NoProfiler
-from wavelens.analysis.replay.prediction import after_fix, measured, predicted, replay
+from wavelens.analysis.replay.outline import outline
+from wavelens.analysis.replay.prediction import after_fix, measured, predicted
 from wavelens.analysis.replay.tracks import tracks
+from wavelens.analysis.segments.segment import Segment, from_segments
 from wavelens.analysis.timeline.gpus import timelines
 from wavelens.analysis.timeline.records import rank_records
-from wavelens.model.intervals import is_inside, merged
+from wavelens.model.intervals import Integers, is_inside, merged
 
 # Operators that only relabel a tensor, those that do little but call one of them, and those that only allocate.
 _RELABELLING = r"^aten::(as_strided|view|_reshape_alias|_unsafe_view|alias|resolve_conj|resolve_neg)$"
@@ -47,10 +50,9 @@ class Overhead:
 @figure
 def overhead_of(analysis: Analysis) -> Overhead | None:
     """A step time from a run without the profiler is better evidence than the operators are."""
-    recorded = measured(analysis)
-    if not tracks(analysis):
+    if not outline(analysis):
         return None
-    threads, operator_ns = host_threads(analysis), None
+    recorded, threads, operator_ns = measured(analysis), host_threads(analysis), None
     change: Change | None = None
     if (usual := usual_steps(analysis)) and recorded.step_ns:
         if (cost_ns := usual.traced_ns - usual.unprofiled_ns) > 0:
@@ -63,8 +65,7 @@ def overhead_of(analysis: Analysis) -> Overhead | None:
 @figure
 def usual_steps(analysis: Analysis) -> UsualSteps | None:
     """Our recorder timed other steps than it traced, and a chore in every other step can tip either median."""
-    traced = np.concatenate([np.zeros(0), *(track.step_stops - track.step_starts for track in tracks(analysis))])
-    if not len(traced):
+    if not (job := outline(analysis)) or not len(traced := job.steps_ns):
         return None
     if stated_ns := analysis.hints.unprofiled_step_ns:
         return UsualSteps(stated_ns, float(np.median(traced)))
@@ -78,8 +79,12 @@ def usual_steps(analysis: Analysis) -> UsualSteps | None:
 
 def _operator_cost_ns(analysis: Analysis) -> float:
     def median_ns(pattern: str) -> float | None:
-        some = [rank.host.operators.select(rank.host.operators.named(pattern)) for rank in rank_records(analysis)]
-        lengths = np.concatenate([np.zeros(0), *(each.ends - each.starts for each in some)])
+        def own_lengths(segment: Segment) -> Iterator[Integers]:
+            for rank in rank_records(segment):
+                operators = rank.host.operators
+                yield (operators.ends - operators.starts)[operators.named(pattern) & rank.own.holds(operators.starts)]
+
+        lengths = np.concatenate([np.zeros(0), *from_segments(analysis, own_lengths)])
         return float(np.median(lengths)) if len(lengths) >= _FEWEST_SAMPLES else None
 
     if (inner_ns := median_ns(_RELABELLING)) is None:
@@ -91,13 +96,15 @@ def _operator_cost_ns(analysis: Analysis) -> float:
 
 def share_of_idle(analysis: Analysis, operator_ns: float) -> float:
     """Return how much of the idle time the operators that began in it would explain, at this cost each."""
-    count = 0
-    for track in tracks(analysis):
-        if track.gpu:
-            work, starts = track.gpu.records.work, track.rank.records.host.operators.starts + round(operator_ns / 2)
-            is_idle = ~is_inside(*merged(work.starts, work.ends), starts) & is_inside(track.starts, track.ends, starts)
-            count += int(is_idle.sum())
-    return count * operator_ns / max(1, timelines(analysis).total.idle_ns)
+
+    def counts(segment: Segment) -> Iterator[int]:
+        for track in tracks(segment):
+            if track.gpu:
+                work, starts = track.gpu.records.work, track.rank.records.host.operators.starts + round(operator_ns / 2)
+                is_busy = is_inside(*merged(work.starts, work.ends), starts)
+                yield int((~is_busy & is_inside(track.starts, track.ends, starts)).sum())
+
+    return sum(from_segments(analysis, counts)) * operator_ns / max(1, timelines(analysis).total.idle_ns)
 
 
 def notable_overhead(analysis: Analysis) -> Overhead | None:
@@ -110,6 +117,6 @@ def _host_pace_for(analysis: Analysis, step_ns: float) -> FasterHost:
     low, high = 0.0, 1.0
     for _ in range(7):
         middle = (low + high) / 2
-        is_slow = (predicted(analysis, replay(analysis, [FasterHost(middle)], is_fix=True)).step_ns or 0) > step_ns
+        is_slow = (predicted(analysis, [FasterHost(middle)], is_fix=True).step_ns or 0) > step_ns
         low, high = (low, middle) if is_slow else (middle, high)
     return FasterHost((low + high) / 2)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from wavelens.analysis.figures import Analysis
 from wavelens.analysis.replay.builder import HostNodes
 from wavelens.analysis.replay.launches import GpuNodes, RankNodes
+from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.in_scope import gpus_in_scope
 from wavelens.analysis.timeline.records import RankRecords
 from wavelens.analysis.timeline.steps import step_totals
@@ -12,14 +12,14 @@ from wavelens.analysis.timeline.work import COMMUNICATION, NONE
 from wavelens.model.intervals import Integers, is_inside, merged
 
 
-def start_up_of(analysis: Analysis, rank: RankRecords) -> tuple[Integers, Integers]:
+def start_up_of(segment: Segment, rank: RankRecords) -> tuple[Integers, Integers]:
     """Return the stretches of a rank's time that are paid once."""
     stretches = [np.zeros((2, 0), np.int64)]
-    for own in (gpus_in_scope(analysis)[gpu.work.gpu].start_up for gpu in rank.gpus if gpu.activity):
+    for own in (each.start_up for gpu in rank.gpus if (each := gpus_in_scope(segment).get(gpu.work.gpu))):
         stretches.append(np.array([own.gap_starts, own.gap_ends]))
         if own.ends_ns:
             stretches.append(np.array([[rank.extent_ns[0]], [own.ends_ns]]))
-    if not rank.gpus and not analysis.scope.given:
+    if not rank.gpus and not (analysis := segment.analysis).scope.given:
         steps = rank.host.steps
         warm_up = steps.select(np.isin(steps.ids, [step.id for step in step_totals(analysis) if step.warm_up]))
         stretches.append(np.array([warm_up.starts, warm_up.ends]))
@@ -36,19 +36,19 @@ def lead_in_nodes(count: int, gpus: list[GpuNodes]) -> np.ndarray:
     return is_lead_in
 
 
-def start_up_nodes(analysis: Analysis, host: HostNodes, ranks: list[RankNodes], gpus: list[GpuNodes]) -> np.ndarray:
+def start_up_nodes(segment: Segment, host: HostNodes, ranks: list[RankNodes], gpus: list[GpuNodes]) -> np.ndarray:
     """Return whether each node is part of start-up."""
     is_start_up = np.zeros(host.first + len(host.times), bool)
-    for gpu in (gpu for gpu in gpus if gpu.records.activity):
+    for gpu in (gpu for gpu in gpus if gpu.records.work.gpu in gpus_in_scope(segment)):
         work = gpu.records.work
-        once = gpus_in_scope(analysis)[work.gpu].start_up
+        once = gpus_in_scope(segment)[work.gpu].start_up
         # With no launch, the gap before some work is part of its node.
         follows_gap = (gpu.records.launches == NONE) & is_inside(once.gap_starts, once.gap_ends, work.starts - 1)
         is_early = follows_gap | (work.starts < (once.ends_ns or work.starts[0]))
         entries = gpu.nodes - (work.kinds == COMMUNICATION)
         is_start_up[gpu.nodes[is_early]] = is_start_up[entries[is_early]] = True
     for rank in ranks:
-        stretches = start_up_of(analysis, rank.records)
+        stretches = start_up_of(segment, rank.records)
         for rows in map(host.of_chain, rank.chains):
             is_start_up[host.first :][rows] = is_inside(*stretches, host.times[rows] - 1)
     return is_start_up

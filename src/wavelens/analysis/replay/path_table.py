@@ -6,11 +6,13 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import pyarrow as pa
 
-from wavelens.analysis.figures import Analysis
+from wavelens.analysis.figures import Analysis, figure
+from wavelens.analysis.replay.courses import windows_of
 from wavelens.analysis.replay.critical_path import Part, recorded_path
 from wavelens.analysis.replay.launches import GpuNodes, RankNodes
 from wavelens.analysis.replay.prediction import unchanged
 from wavelens.analysis.replay.tracks import tracks
+from wavelens.analysis.segments.segment import Segment, from_segments
 from wavelens.analysis.timeline.gap_table import names_at
 from wavelens.analysis.timeline.gaps import LAUNCH_LATENCY_NS
 from wavelens.analysis.timeline.host import picked
@@ -36,43 +38,50 @@ class _Stretches:
 
 
 def path_batches(database: Database) -> Iterator[Batch]:
-    analysis, count = Analysis(database), 0
-    for batch in _batches(analysis) if tracks(analysis) else ():
+    count = 0
+    for batch in from_segments(Analysis(database), _batches):
         size = len(batch["start_ns"])
         yield {**batch, "id": np.arange(count, count + size)}
         count += size
 
 
-def _batches(analysis: Analysis) -> Iterator[dict[str, pa.Array]]:
-    done = unchanged(analysis)
+def _batches(segment: Segment) -> Iterator[dict[str, pa.Array]]:
+    if not tracks(segment):
+        return
+    done = unchanged(segment)
     job = done.draft.job
     for gpu in job.gpus:
-        yield from _on_gpu(analysis, gpu)
+        yield from _on_gpu(segment, gpu)
     for rank in job.ranks:
         for chain in rank.chains:
-            yield from _on_host(analysis, rank, chain)
+            yield from _on_host(segment, rank, chain)
     # A collective on the host belongs to all its ranks, and is put on the first one's clock.
     first, nodes = job.ranks[0], job.transfers.on_host
-    found, _ = _on_path(analysis, first.records.host.rank, nodes, done.ends[nodes] + first.zero_ns)
+    found, _ = _on_path(segment, first.records.host.rank, nodes, done.ends[nodes] + first.zero_ns)
     columns = _columns(first.records.host.rank, found, _PARTS.index(Part.COMMUNICATION))
     yield columns | {"name": names_at(found.rows, job.transfers.host_names)}
 
 
-def _on_path(analysis: Analysis, owner: RankId, nodes: Integers, ends: Integers) -> tuple[_Stretches, _Stretches]:
+def _on_path(segment: Segment, owner: RankId, nodes: Integers, ends: Integers) -> tuple[_Stretches, _Stretches]:
     """Given when some nodes were recorded to end, return their own time on the path, and the delays before them."""
-    done, path = unchanged(analysis), recorded_path(analysis)
+    done, path = unchanged(segment), recorded_path(segment)
 
     def stretches(lengths: Integers, before_end: Integers) -> _Stretches:
         rows = np.flatnonzero(lengths > 0)
         stops = (ends - before_end)[rows]
         if len(rows):
             # The path counts only up to the end of the time that is measured.
-            opens, closes = done.windows[owner.run]
+            opens, closes = _windows(segment)[owner.run]
             replayed = (done.ends[nodes] - before_end)[rows]
             stops -= np.maximum(replayed - closes[np.maximum(np.searchsorted(opens, replayed) - 1, 0)], 0)
         return _Stretches(rows, stops - lengths[rows], stops, done.draft.job.is_start_up[nodes[rows]])
 
     return stretches(path.own[nodes], np.zeros_like(nodes)), stretches(path.delay[nodes], done.lengths[nodes])
+
+
+@figure
+def _windows(segment: Segment) -> dict[int, tuple[Integers, Integers]]:
+    return windows_of(unchanged(segment).courses)
 
 
 def _columns(owner: RankId, found: _Stretches, parts: Integers | int) -> dict[str, pa.Array]:
@@ -85,9 +94,9 @@ def _columns(owner: RankId, found: _Stretches, parts: Integers | int) -> dict[st
     }
 
 
-def _on_gpu(analysis: Analysis, gpu: GpuNodes) -> Iterator[dict[str, pa.Array]]:
+def _on_gpu(segment: Segment, gpu: GpuNodes) -> Iterator[dict[str, pa.Array]]:
     work = gpu.records.work
-    own, delays = _on_path(analysis, work.gpu, gpu.nodes, work.ends)
+    own, delays = _on_path(segment, work.gpu, gpu.nodes, work.ends)
     codes, names = work.codes[own.rows], [*(each.label for each in work.kernels), *reversed(COPY_KINDS)]
     yield _columns(work.gpu, own, _WORK_PARTS[work.kinds[own.rows]]) | {
         "name": names_at(codes % len(names), names),
@@ -95,17 +104,17 @@ def _on_gpu(analysis: Analysis, gpu: GpuNodes) -> Iterator[dict[str, pa.Array]]:
     }
     # A collective's delay comes before its arrival, which is a node of its own.
     is_collective = work.kinds == COMMUNICATION
-    _, arrivals = _on_path(analysis, work.gpu, gpu.nodes[is_collective] - 1, work.starts[is_collective])
+    _, arrivals = _on_path(segment, work.gpu, gpu.nodes[is_collective] - 1, work.starts[is_collective])
     for found in (delays, arrivals):
         is_short = found.ends - found.starts < LAUNCH_LATENCY_NS
         yield _columns(work.gpu, found, np.where(is_short, *map(_PARTS.index, (Part.LAUNCH_LATENCY, Part.UNEXPLAINED))))
 
 
-def _on_host(analysis: Analysis, rank: RankNodes, chain: int) -> Iterator[dict[str, pa.Array]]:
+def _on_host(segment: Segment, rank: RankNodes, chain: int) -> Iterator[dict[str, pa.Array]]:
     """Host time is cut wherever a call, operator, marker or frame starts or ends, and named after the innermost."""
-    nodes, host = unchanged(analysis).draft.job.host, rank.records.host
+    nodes, host = unchanged(segment).draft.job.host, rank.records.host
     rows = nodes.of_chain(chain)
-    own, delays = _on_path(analysis, host.rank, nodes.first + np.arange(rows.start, rows.stop), nodes.times[rows])
+    own, delays = _on_path(segment, host.rank, nodes.first + np.arange(rows.start, rows.stop), nodes.times[rows])
     yield _columns(host.rank, delays, _PARTS.index(Part.LATE_START))
     if not len(own.rows):
         return

@@ -8,10 +8,11 @@ import numpy as np
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.replay.job import Job, job_of
 from wavelens.analysis.replay.launches import GpuNodes, RankNodes
+from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.host import HostThreads, Spans
 from wavelens.analysis.timeline.in_scope import gpus_in_scope
 from wavelens.analysis.timeline.steps import step_totals
-from wavelens.analysis.timeline.work import COMMUNICATION
+from wavelens.analysis.timeline.work import COMMUNICATION, RankId
 from wavelens.model.intervals import Integers, covered_before, intersection, merged
 
 
@@ -30,6 +31,10 @@ class Track:
     # Of the steady steps.
     step_starts: Integers
     step_stops: Integers
+
+    @property
+    def id(self) -> RankId:
+        return self.gpu.records.work.gpu if self.gpu else self.rank.records.host.rank
 
     @cached_property
     def _by_end(self) -> tuple[Integers, Integers, Integers]:
@@ -89,26 +94,29 @@ class Track:
 
 
 @figure
-def tracks(analysis: Analysis) -> list[Track]:
-    if not (job := job_of(analysis)):
+def tracks(segment: Segment) -> list[Track]:
+    if not (job := job_of(segment)):
         return []
+    analysis, in_scope = segment.analysis, gpus_in_scope(segment)
     if not job.gpus:
         return [track for rank in job.ranks if (track := _host_track(analysis, job, rank))]
-    steps = {gpu: each.steady_steps for gpu, each in gpus_in_scope(analysis).items()}
     is_whole = analysis.scope.marker is None and not analysis.scope.has_times
     found = []
     for gpu in job.gpus:
-        if not (activity := gpu.records.activity):
+        if not (chosen := in_scope.get(gpu.records.work.gpu)):
             continue
         host, frame = gpu.rank.records.host, gpu.records.frame
-        starts, ends = activity.window_starts, activity.window_ends
+        starts, ends = chosen.loaded.window_starts, chosen.loaded.window_ends
         host_ends = starts
         if is_whole and len(frame.steps):
             last_steps = frame.steps[np.maximum(np.searchsorted(frame.step_starts, ends) - 1, 0)]
             host_ends = np.minimum(host.steps.ends[last_steps], ends)
         elif is_whole and len(starts) == 1:
             starts, ends, host_ends = _with_loop_edges(host, starts, ends, has_lead_in=bool(frame.lead_in_ns))
-        found.append(Track(job, gpu.rank, gpu.chain, gpu, starts, ends, host_ends, *steps[activity.own.gpu]))
+        starts, stops, rows = gpu.records.own.cut(starts, ends)
+        # The host need not be done where a stretch is only cut.
+        host_ends = np.where(stops < ends[rows], starts, host_ends[rows])
+        found.append(Track(job, gpu.rank, gpu.chain, gpu, starts, stops, host_ends, *chosen.steady_steps))
     return found
 
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wavelens.analysis.ranks.collectives import Collectives
+from wavelens.analysis.ranks.collectives import Collectives, all_collectives
+from wavelens.analysis.ranks.meetings import Meetings, all_meetings
 from wavelens.analysis.replay.builder import Builder
 from wavelens.analysis.replay.graph import Edges, Link
 from wavelens.analysis.replay.host_meetings import HostMeetings
-from wavelens.analysis.replay.launches import GpuNodes
-from wavelens.analysis.replay.meetings import Meetings
 from wavelens.analysis.timeline.records import RankRecords
-from wavelens.analysis.timeline.work import COMMUNICATION, NONE, GpuId
+from wavelens.analysis.timeline.work import COMMUNICATION, NONE, GpuId, per_database
+from wavelens.model.database import Database
 from wavelens.model.intervals import Integers, groups
 
 
@@ -24,6 +24,9 @@ class Transfers:
     kinds: Integers
     # It is known to hold no waiting, and to be as large as the others of its kind.
     is_comparable: np.ndarray
+    # The median of its kind in the whole capture: of all, and of those that are comparable.
+    median_ns: np.ndarray
+    comparable_ns: np.ndarray
     # The nodes of Gloo's collectives, and their names.
     on_host: Integers
     host_names: list[str]
@@ -38,13 +41,15 @@ def collective_positions(
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     rows, positions = np.concatenate(own), np.flatnonzero(rank.queues.kinds == COMMUNICATION)
     ids = rank.queues.gather([gpu.work.ids for gpu in rank.gpus])[positions]
-    return positions[np.argsort(ids)], rows[np.argsort(collectives.ids[rows])]
+    _, ours, theirs = np.intersect1d(ids, collectives.ids[rows], assume_unique=True, return_indices=True)
+    return positions[ours], rows[theirs]
 
 
 def add_meetings(builder: Builder, meetings: Meetings, exits: Integers) -> None:
     """All members' arrivals lead to that of the one that came last, and from there to each member's transfer."""
-    is_guest = meetings.lasts != np.arange(len(exits))
     hubs = exits[meetings.lasts] - 1
+    # One that lies outside the segment has no node.
+    is_guest = (meetings.lasts != np.arange(len(exits))) & (exits > 0) & (hubs >= 0)
     for link, own in ((Link.MESSAGE, meetings.is_message), (Link.COLLECTIVE, ~meetings.is_message)):
         arriving, leaving = own & is_guest, own & is_guest & meetings.had_to_wait
         builder.add_edges(Edges.of(exits[arriving] - 1, hubs[arriving], 0, link))
@@ -63,25 +68,40 @@ def add_host_meetings(builder: Builder, meetings: HostMeetings, mains: Integers,
 
 
 def transfers_on_gpus(
-    collectives: Collectives | None, meetings: Meetings | None, exits: Integers, gpus: list[GpuNodes]
-) -> tuple[Integers, Integers, np.ndarray]:
-    """Return the first three fields of `Transfers`. `exits` has each collective's node."""
-    if not collectives or not meetings:
-        return exits, exits, np.zeros(0, bool)
+    database: Database, exits: Integers
+) -> tuple[Integers, Integers, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the first five fields of `Transfers`. `exits` has each collective's node, or 0."""
+    kinds, is_comparable, median_ns, comparable_ns = (column[exits > 0] for column in _alike(database))
+    return exits[exits > 0], kinds, is_comparable, median_ns, comparable_ns
+
+
+@per_database
+def _alike(database: Database) -> tuple[np.ndarray, ...]:
+    if not (collectives := all_collectives(database)) or not (meetings := all_meetings(database)):
+        return np.zeros(0, np.int64), np.zeros(0, bool), np.zeros(0), np.zeros(0)
     is_sized = collectives.bytes > 0
     # Where no size was recorded, a collective's place in its step stands for it. A pipeline's messages are all alike.
-    places = np.where(is_sized | meetings.is_message, 0, _places_in_step(gpus)[exits])
+    places = np.where(is_sized | meetings.is_message, 0, _places_in_step(collectives))
     sizes = collectives.bytes * is_sized
     described = np.array([collectives.kernel, collectives.operation, collectives.group_size, sizes, places])
-    kinds, kept = np.unique(described, axis=1, return_inverse=True)[1].ravel(), exits > 0
-    return exits[kept], kinds[kept], (meetings.is_matched & meetings.had_to_wait & (places != NONE))[kept]
+    kinds = np.unique(described, axis=1, return_inverse=True)[1].ravel()
+    is_comparable = meetings.is_matched & meetings.had_to_wait & (places != NONE)
+    comparable_ns = medians(meetings.transfers, np.where(is_comparable, kinds, NONE))
+    return kinds, is_comparable, medians(meetings.transfers, kinds), comparable_ns
 
 
-def _places_in_step(gpus: list[GpuNodes]) -> Integers:
-    """Return, by node, how many collectives come before each in its step, or NONE outside steps."""
-    places = np.full(max(gpu.nodes.max() for gpu in gpus) + 1, NONE)
-    for gpu in gpus:
-        rows = np.flatnonzero((gpu.records.work.kinds == COMMUNICATION) & (gpu.records.work.steps != NONE))
-        for _, own in groups(gpu.records.work.steps[rows]):
-            places[gpu.nodes[rows[own]]] = np.arange(len(rows[own]))
-    return places
+def medians(lengths: np.ndarray, kinds: Integers) -> np.ndarray:
+    """For each length, return the median of those of its kind."""
+    found = np.zeros(len(lengths))
+    for _, rows in groups(kinds):
+        found[rows] = np.median(lengths[rows])
+    return found
+
+
+def _places_in_step(collectives: Collectives) -> Integers:
+    """Return how many collectives come before each in its step, or NONE outside steps."""
+    order = np.lexsort((collectives.starts, collectives.steps, collectives.gpu))
+    is_first = (np.diff([collectives.gpu[order], collectives.steps[order]], prepend=NONE) != 0).any(axis=0)
+    counted, places = np.arange(len(order)), np.empty_like(order)
+    places[order] = counted - np.maximum.accumulate(counted * is_first)
+    return np.where(collectives.steps == NONE, NONE, places)

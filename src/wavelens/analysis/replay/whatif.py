@@ -1,17 +1,24 @@
 """Answer "what if": a prediction, how sure it is, and what would limit the run afterwards."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
 
 from wavelens.analysis.figures import Analysis, percent
-from wavelens.analysis.replay.changes import GRAPH_LAUNCH_NS, Graphs, Matches, MeanCompute, MedianTransfers, Scale
-from wavelens.analysis.replay.critical_path import CriticalPath, on_path, path_of
+from wavelens.analysis.ranks.meetings import all_meetings
+from wavelens.analysis.replay.changes import GRAPH_LAUNCH_NS, Graphs, MeanCompute, MedianTransfers, Scale
+from wavelens.analysis.replay.courses import Course, Times, times_of
+from wavelens.analysis.replay.critical_path import CriticalPath, Tally, on_path, path_of, tally_of
 from wavelens.analysis.replay.draft import Change
 from wavelens.analysis.replay.graph import Doubt
-from wavelens.analysis.replay.job import Job, job_of
+from wavelens.analysis.replay.outline import Outline, outline
 from wavelens.analysis.replay.overhead import notable_overhead
-from wavelens.analysis.replay.prediction import Times, measured, predicted, replay, unchanged
+from wavelens.analysis.replay.prediction import measured, predicted, replay, scaled, unchanged_times
 from wavelens.analysis.replay.tracks import tracks
+from wavelens.analysis.segments.segment import Segment, from_segments, in_segments
 from wavelens.analysis.timeline.in_scope import gpus_in_scope
 from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.shaping import FLATTENED, OPTIONAL, UNCUT, in_json
@@ -54,35 +61,42 @@ class WhatIf:
 
 
 def what_if(analysis: Analysis, scales: Sequence[Scale], *, balance: bool, graphs: bool) -> WhatIf:
-    if not (job := job_of(analysis)) or not tracks(analysis):
+    if not (job := outline(analysis)):
         raise WavelensError("This capture has no timeline to replay. `wavelens report` says what it holds.")
     # Balancing comes first, so that a scale applies to the balanced times.
     changes: list[Change] = [MeanCompute(), MedianTransfers()] if balance else []
-    changes += [*[Graphs()] * graphs, *scales]
-    changed = replay(analysis, changes)
-    before, after = measured(analysis), predicted(analysis, changed)
-    extremes, edges = [after.total_ns], job.graph.edges
-    # An edge in doubt can only matter if its target starts no later than it allows.
-    is_tight = (changed.ends - changed.lengths)[edges.targets] <= changed.ends[edges.sources] + edges.delays
+    matched = [scale.matched(analysis) for scale in scales]
+    changes += [*[Graphs()] * graphs, *(scale for scale, _ in matched)]
+    courses, tallies, doubts = zip(*in_segments(analysis, partial(_replayed, changes)), strict=True)
+    before, after = measured(analysis), scaled(analysis, times_of(courses))
+    extremes = [after.total_ns]
     for trust, doubt in ((Doubt.NONE, Doubt.LIKELY), (Doubt.POSSIBLE, Doubt.POSSIBLE)):
-        if changes and is_tight[edges.doubts == doubt].any():
-            extremes.append(predicted(analysis, replay(analysis, changes, trust=trust)).total_ns)
+        if changes and any(doubt in each for each in doubts):
+            extremes.append(predicted(analysis, changes, trust=trust).total_ns)
     unprofiled = unprofiled_step = None
     if overhead := notable_overhead(analysis):
-        both = predicted(analysis, replay(analysis, [*changes, overhead.change]))
+        both = predicted(analysis, [*changes, overhead.change])
         unprofiled = Prediction(round(before.total_ns - overhead.total_ns), round(both.total_ns))
-        unprofiled_step = _of_step(predicted(analysis, replay(analysis, [overhead.change])), both)
+        unprofiled_step = _of_step(predicted(analysis, [overhead.change]), both)
     described = ["compute and transfers are balanced"] * balance + ["launches are replayed as graphs"] * graphs
     return WhatIf(
-        described + [_described(scale, scale.matches(analysis, job)) for scale in scales],
+        described + [_described(*each) for each in matched],
         Prediction(round(before.total_ns), round(after.total_ns)),
         _of_step(before, after),
         Bounds(round(min(extremes)), round(max(extremes))) if job.inferred or min(extremes) < max(extremes) else None,
         unprofiled,
         unprofiled_step,
         list(_assumptions(analysis, job, graphs=graphs, has_overhead=unprofiled is not None)),
-        path_of(analysis, changed, on_path(changed)),
+        path_of(analysis, tallies, after.total_ns),
     )
+
+
+def _replayed(changes: list[Change], segment: Segment) -> tuple[list[Course], Tally, list[int]]:
+    """Also return the doubts that can matter: those of edges whose target starts no later than they allow."""
+    changed = replay(segment, changes)
+    edges = changed.draft.job.graph.edges
+    is_tight = (changed.ends - changed.lengths)[edges.targets] <= changed.ends[edges.sources] + edges.delays
+    return changed.courses, tally_of(changed, on_path(changed)), np.unique(edges.doubts[is_tight]).tolist()
 
 
 def _of_step(before: Times, after: Times) -> Prediction | None:
@@ -93,20 +107,20 @@ def _of_step(before: Times, after: Times) -> Prediction | None:
     )
 
 
-def _described(scale: Scale, found: Matches) -> str:
-    matched = ", ".join(counted(count, noun) for noun, count in found.counts.items())
+def _described(scale: Scale, counts: Counter[str]) -> str:
+    matched = ", ".join(counted(count, noun) for noun, count in counts.items())
     where = "" if scale.rank is None else f" on rank {scale.rank}"
     return f"{scale.text} takes {scale.factor:g} times as long{where}: {matched}"
 
 
-def _assumptions(analysis: Analysis, job: Job, *, graphs: bool, has_overhead: bool) -> Iterator[str]:
+def _assumptions(analysis: Analysis, job: Outline, *, graphs: bool, has_overhead: bool) -> Iterator[str]:
     yield (
         "All other work keeps its recorded length. In truth, kernels that overlap slow each other, and work that moves "
         "to other processes takes cores from the main one."
     )
     if job.inferred:
         yield f"These were not recorded, and are inferred: {'; '.join(job.inferred)}."
-    if job.has_unmatched_collectives:
+    if (meetings := all_meetings(analysis.database.whole)) and not meetings.is_matched.all():
         yield "Collectives that were not matched with other ranks keep their whole length, which includes waiting."
     if graphs:
         yield (
@@ -115,18 +129,21 @@ def _assumptions(analysis: Analysis, job: Job, *, graphs: bool, has_overhead: bo
         )
     if has_overhead:
         yield "The profiler slowed the host, so the recorded run overstates what a change to the host gains."
-    if lead_in_ns := max((each.lead_in_ns for each in gpus_in_scope(analysis).values()), default=0):
+    if lead_in_ns := max(from_segments(analysis, _lead_ins_ns), default=0):
         yield f"The lead-in of {duration(lead_in_ns)}, queued before the recording, is neither changed nor counted."
-    if (outside_ns := _unmeasured_ns(analysis)) > _NOTABLE_ERROR * measured(analysis).total_ns:
+    if (outside_ns := in_segments(analysis, _unmeasured_ns)[0]) > _NOTABLE_ERROR * measured(analysis).total_ns:
         yield f"Host time of {duration(outside_ns)} before the first GPU work is not counted. Mark steps to include it."
-    error = unchanged(analysis).times.total_ns / max(1, measured(analysis).total_ns) - 1
+    error = unchanged_times(analysis).total_ns / max(1, measured(analysis).total_ns) - 1
     if abs(error) > _NOTABLE_ERROR:
         yield f"Replaying the unchanged run misses its time by {share(100 * abs(error))}, so the model lacks something."
 
 
-def _unmeasured_ns(analysis: Analysis) -> int:
+def _lead_ins_ns(segment: Segment) -> Iterator[int]:
+    return (each.lead_in_ns for each in gpus_in_scope(segment).values())
+
+
+def _unmeasured_ns(segment: Segment) -> int:
     """Return how long the host of a capture with no step markers was recorded before the time that is measured."""
-    first = tracks(analysis)[0]
-    if analysis.scope.given or not first.gpu or len(first.gpu.records.frame.steps):
+    if segment.analysis.scope.given or not (first := tracks(segment)[0]).gpu or len(first.gpu.records.frame.steps):
         return 0
     return int(min(first.starts[0], first.gpu.records.frame.opens[0])) - first.rank.records.extent_ns[0]

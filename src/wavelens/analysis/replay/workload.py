@@ -8,9 +8,11 @@ import numpy as np
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.host.shares import input_elements
 from wavelens.analysis.host.threads import HostThread, host_threads, overlap_ns
-from wavelens.analysis.replay.tracks import Track, tracks
-from wavelens.analysis.timeline.work import COMMUNICATION, COMPUTE, GpuId
-from wavelens.model.intervals import Integers, covered_before, merged
+from wavelens.analysis.ranks.collectives import all_collectives
+from wavelens.analysis.replay.outline import TrackOutline, outline
+from wavelens.analysis.timeline.coverage import busy_ns
+from wavelens.analysis.timeline.work import COMPUTE, GpuId
+from wavelens.model.intervals import Integers
 
 # GPUs have more work if they compute this much longer than all the rest, and are the slowest in this share of steps.
 _LEAST_EXCESS, _NEARLY_ALWAYS = 0.03, 0.75
@@ -70,21 +72,21 @@ def workload(analysis: Analysis) -> Workload | None:
     """Return None unless several GPUs or ranks of one run compute and communicate."""
     if threads := host_threads(analysis):
         return _on_host(analysis, threads)
-    by_run = defaultdict(list)
-    for track in tracks(analysis):
-        meets_on_host = any(len(each.names) for each in track.job.host_meetings)
-        if track.gpu and (meets_on_host or COMMUNICATION in track.gpu.records.work.kinds):
-            by_run[track.gpu.records.work.gpu.run].append(track)
-    some = max(by_run.values(), key=len, default=[])
+    if not (job := outline(analysis)):
+        return None
+    communicating = set(found.gpus) if (found := all_collectives(analysis.database.whole)) else set()
+    by_run: defaultdict[int, dict[GpuId, TrackOutline]] = defaultdict(dict)
+    for gpu, track in job.gpus.items():
+        if job.meets_on_host or gpu in communicating:
+            by_run[gpu.run][gpu] = track
+    some = max(by_run.values(), key=len, default={})
     if len(some) < 2:
         return None
-    bounds = [(track.step_starts, track.step_stops) for track in some]
-    if len({len(starts) for starts, _ in bounds}) > 1 or not len(bounds[0][0]):
-        bounds = _between_collectives(some)
-    rows = [_compute_ns(track, *own) for track, own in zip(some, bounds, strict=True)]
-    return (
-        Workload([track.gpu.records.work.gpu for track in some if track.gpu], np.array(rows)) if np.any(rows) else None
-    )
+    bounds = {gpu: (track.step_starts, track.step_stops) for gpu, track in some.items()}
+    if len(counts := {len(starts) for starts, _ in bounds.values()}) > 1 or 0 in counts:
+        bounds = _between_collectives(analysis, some)
+    rows = np.array(list(busy_ns(analysis, bounds, COMPUTE).values()))
+    return Workload(list(some), rows) if rows.any() else None
 
 
 def _on_host(analysis: Analysis, threads: list[HostThread]) -> Workload | None:
@@ -96,17 +98,10 @@ def _on_host(analysis: Analysis, threads: list[HostThread]) -> Workload | None:
     return Workload(ids, times, None if sizes is None else Workload(ids, sizes)) if times.any() else None
 
 
-def _between_collectives(some: list[Track]) -> list[tuple[Integers, Integers]]:
+def _between_collectives(analysis: Analysis, some: dict[GpuId, TrackOutline]) -> dict[GpuId, tuple[Integers, Integers]]:
     """Without steps that all share, the collectives cut the run if all have as many. Otherwise it is one step."""
-    works = [track.gpu.records.activity.own for track in some if track.gpu and track.gpu.records.activity]
-    cuts = [np.sort(work.ends[work.kinds == COMMUNICATION]) for work in works]
-    if len(set(map(len, cuts))) > 1 or not len(cuts[0]):
-        cuts = [track.ends[-1:] for track in some]
-    return [(np.append(track.starts[0], ends[:-1]), ends) for track, ends in zip(some, cuts, strict=True)]
-
-
-def _compute_ns(track: Track, starts: Integers, ends: Integers) -> Integers:
-    assert track.gpu
-    work = track.gpu.records.work.select(track.gpu.records.work.kinds == COMPUTE)
-    busy = merged(work.starts, work.ends)
-    return covered_before(*busy, ends) - covered_before(*busy, starts)
+    found = all_collectives(analysis.database)
+    cuts = {gpu: found.ends[found.rows_of(at)] for at, gpu in enumerate(found.gpus)} if found else {}
+    if len(counts := {len(cuts.get(gpu, ())) for gpu in some}) > 1 or 0 in counts:
+        cuts = {gpu: np.array([track.end_ns]) for gpu, track in some.items()}
+    return {gpu: (np.append(track.start_ns, cuts[gpu][:-1]), cuts[gpu]) for gpu, track in some.items()}

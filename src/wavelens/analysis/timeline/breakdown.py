@@ -7,7 +7,7 @@ import numpy as np
 
 from wavelens.analysis.figures import percent
 from wavelens.analysis.timeline.work import COMMUNICATION, COMPUTE, COPIES, Activity
-from wavelens.model.intervals import covered_before, merged, union_length
+from wavelens.model.intervals import Integers, covered_before, merged, union_length
 from wavelens.runtime.shaping import in_json
 
 _SLICES = 200
@@ -83,16 +83,24 @@ def exposed_in_start_up_ns(activity: Activity, steady_ns: int, kind: int) -> int
     return union_length(starts, ends) - union_length(starts[is_other], ends[is_other])
 
 
-def busy_profile(activity: Activity) -> list[list[float]]:
-    """Return the percentages of compute, exposed communication and exposed copies in 200 slices of the span."""
+def busy_so_far(activity: Activity) -> Integers:
+    """Return four rows: even times through the span, and how much of each of `busy_profile`'s parts came before."""
     work, (starts, ends) = activity.everything, activity.work_in_scope()
     first, last = (int(activity.in_scope(edge)[0]) for edge in (activity.window_starts[:1], activity.window_ends[-1:]))
-    edges = first + np.linspace(0, last - first, _SLICES + 1).astype(np.int64)
-    covered = [np.zeros(_SLICES)]
+    edges = np.linspace(0, last - first, _SLICES + 1).astype(np.int64)
+    covered = [np.zeros_like(edges)]
     for kind in (COMPUTE, COMMUNICATION, COPIES):
         if kind in work.kinds:
             chosen = slice(None) if work.kinds.max() <= kind else work.kinds <= kind
-            covered.append(np.diff(covered_before(*merged(starts[chosen], ends[chosen]), edges)))
+            covered.append(covered_before(*merged(starts[chosen], ends[chosen]), first + edges))
         else:
             covered.append(covered[-1])
-    return list((100 * np.diff(covered, axis=0) / np.maximum(1, np.diff(edges))).round(1).tolist())
+    return np.array([edges, *np.diff(covered, axis=0)])
+
+
+def busy_profile(segments: Sequence[Integers]) -> list[list[float]]:
+    """Return the percentages of compute, exposed communication and exposed copies in 200 slices of the span."""
+    times, *parts = np.cumsum(np.concatenate([np.zeros((4, 1)), *map(np.diff, segments)], axis=1), axis=1)
+    edges = np.linspace(0, times[-1], _SLICES + 1).astype(np.int64)
+    covered = np.diff([np.interp(edges, times, part) for part in parts])
+    return list((100 * covered / np.maximum(1, np.diff(edges))).round(1).tolist())

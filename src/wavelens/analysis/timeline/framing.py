@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.host import HostThreads, picked
 from wavelens.analysis.timeline.work import NONE, Work
 from wavelens.model.intervals import Integers
@@ -33,18 +34,21 @@ class Frame:
     step_ends: Integers
     # The start of the next step in its cycle, or else its own end.
     step_stops: Integers
-
-    @property
-    def lead_in_ns(self) -> int:
-        """The time that went to work from before the recording."""
-        return int((self.starts - self.opens).sum())
+    # The time that went to work from before the recording, in the cycles that the segment answers for.
+    lead_in_ns: int
 
 
-def frame_of(work: Work, launches: Integers, host: HostThreads) -> Frame:
+def frame_of(work: Work, launches: Integers, host: HostThreads, own: Stretch) -> Frame:
     """`launches` has each work's row in `host.calls`."""
     cuts = np.unique([0, *np.searchsorted(work.starts, host.pauses.ends), len(work.starts)])
     cycles = [_cycle(work, slice(*bounds), launches, host) for bounds in pairwise(cuts)]
-    return Frame(*map(np.concatenate, zip(*cycles, strict=True)))
+    opens, starts, *others = map(np.concatenate, zip(*cycles, strict=True))
+    if not own.is_opening:
+        # A margin opens as a recording does, but its lead-in is no part of the segment.
+        starts[0] = np.clip(own.since, opens[0], starts[0])
+    ends, steps, step_starts, step_ends, step_stops = others
+    lead_in_ns = int((starts - opens)[own.holds(opens)].sum())
+    return Frame(opens, starts, ends, steps, step_starts, step_ends, step_stops, lead_in_ns)
 
 
 def _cycle(work: Work, rows: slice, launches: Integers, host: HostThreads) -> tuple[Integers, ...]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.gaps import LAUNCH_LATENCY_NS
 from wavelens.analysis.timeline.work import Work
 from wavelens.model.intervals import Integers
@@ -44,12 +45,12 @@ class _Runs(NamedTuple):
     contents: Integers
 
 
-def _runs(work: Work) -> _Runs:
+def _runs(work: Work, own: Stretch) -> _Runs:
     kernels = np.flatnonzero(work.codes >= 0)
     is_fusable = np.array([kernel.category not in _UNFUSABLE for kernel in work.kernels], bool)
     is_small = is_fusable[work.codes[kernels]] & ((work.ends - work.starts)[kernels] < SMALL_NS)
     firsts, stops = np.flatnonzero(np.diff(is_small, prepend=False, append=False)).reshape(-1, 2).T
-    is_long = stops - firsts >= _SHORTEST_RUN
+    is_long = (stops - firsts >= _SHORTEST_RUN) & own.holds(work.starts[kernels[firsts]])
     firsts, counts = firsts[is_long], (stops - firsts)[is_long]
     offsets = np.cumsum(counts) - counts
     places = np.arange(counts.sum()) - np.repeat(offsets, counts)
@@ -60,7 +61,7 @@ def _runs(work: Work) -> _Runs:
 
 def absorbed_rows(work: Work) -> Integers:
     """Return the kernels that fusing would do away with: all but the longest of each recurring run."""
-    rows, offsets, counts, contents = _runs(work)
+    rows, offsets, counts, contents = _runs(work, Stretch())
     _, which, occurrences = np.unique(contents, return_inverse=True, return_counts=True)
     is_absorbed, lengths = np.repeat(occurrences[which] >= _FEWEST_OCCURRENCES, counts), (work.ends - work.starts)[rows]
     longest = np.flatnonzero(lengths == np.repeat(np.maximum.reduceat(lengths, offsets), counts))
@@ -68,9 +69,9 @@ def absorbed_rows(work: Work) -> Integers:
     return rows[is_absorbed]
 
 
-def small_kernel_runs(work: Work) -> list[KernelRun]:
+def small_kernel_runs(work: Work, own: Stretch) -> list[KernelRun]:
     """Return the runs with most to gain from fusing."""
-    rows, offsets, counts, contents = _runs(work)
+    rows, offsets, counts, contents = _runs(work, own)
     lengths = work.ends - work.starts
     gaps = work.starts[rows] - np.roll(work.ends[rows], 1)
     gaps[offsets] = gaps[(gaps < 0) | (gaps >= LAUNCH_LATENCY_NS)] = 0
@@ -90,7 +91,7 @@ def small_kernel_runs(work: Work) -> list[KernelRun]:
 
 
 def merged_runs(runs: list[KernelRun]) -> list[KernelRun]:
-    """Add up the same run on several GPUs."""
+    """Add up the same run on several GPUs, or in several segments."""
     merged: dict[tuple[object, ...], KernelRun] = {}
     for run in runs:
         key = (run.length, *run.kernels)

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import pyarrow as pa
 
 from wavelens.analysis.figures import Analysis
+from wavelens.analysis.segments.segment import Segment, from_segments
 from wavelens.analysis.timeline.culprits import CAUSES
 from wavelens.analysis.timeline.in_scope import gpus_in_scope
 from wavelens.analysis.timeline.work import NONE
@@ -15,7 +16,11 @@ from wavelens.model.intervals import Integers
 
 
 def gap_batches(database: Database) -> Iterator[Batch]:
-    for gpu in gpus_in_scope(Analysis(database)).values():
+    return from_segments(Analysis(database), _batches)
+
+
+def _batches(segment: Segment) -> Iterator[Batch]:
+    for gpu in gpus_in_scope(segment).values():
         gaps, host = gpu.gaps().pieces(), gpu.rank.host
         call = names_at(gaps.calls, host.calls.names)
         operator = names_at(gaps.operators, host.operators.names)

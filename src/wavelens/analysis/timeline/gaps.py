@@ -8,11 +8,13 @@ from collections import Counter
 
 import numpy as np
 
+from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.culprits import Cause, Pieces, Stretches, name_culprits
 from wavelens.analysis.timeline.host import CallKind, HostThreads, picked
 from wavelens.analysis.timeline.leads import lost_leads
 from wavelens.analysis.timeline.records import RankRecords
-from wavelens.analysis.timeline.work import COPIES, NONE, Activity, Work
+from wavelens.analysis.timeline.work import COPIES, GPU_KEY, NONE, Activity, Work, per_database
+from wavelens.model.database import Database
 from wavelens.model.intervals import Integers, covered_before, intersection, merged
 
 # Holistic Trace Analysis takes a shorter gap for the ordinary cost of a launch.
@@ -27,12 +29,12 @@ _NEVER = np.iinfo(np.int64).max
 class Gaps:
     """One GPU's gaps. Those that the host is to blame for are cut into `named` pieces; the rest have no culprit."""
 
-    def __init__(self, rank: RankRecords, place: int, activity: Activity, steady_ns: int) -> None:
-        host, launches = rank.host, rank.gpus[place].launches
+    def __init__(self, segment: Segment, rank: RankRecords, place: int, activity: Activity, steady_ns: int) -> None:
+        host, launches, self.own = rank.host, rank.gpus[place].launches, rank.gpus[place].own
         self.activity, self.host, self.steady_ns = activity, host, steady_ns
         work, calls = activity.everything, host.calls
         self.starts, self.ends, nexts = _gaps(activity)
-        is_first_use, is_blocking = _first_uses(activity, host, launches), host.call_kinds == CallKind.BLOCKING
+        is_first_use, is_blocking = _first_uses(segment, work, host, launches), host.call_kinds == CallKind.BLOCKING
         host_ends = self.ends
         if len(calls):
             is_blocking[rank.waits.calls[~rank.waits.is_full_queue]] = True
@@ -44,7 +46,7 @@ class Gaps:
         is_queued, is_early = host_ends == self.starts, self.starts < steady_ns
         is_long = ~is_queued & (self.ends - self.starts >= LAUNCH_LATENCY_NS)
         long = np.flatnonzero(is_long)
-        is_start_up = is_early[long] | _precedes_first_use(work, nexts[long], (self.ends - self.starts)[long])
+        is_start_up = is_early[long] | _precedes_first_use(segment, work, nexts[long], (self.ends - self.starts)[long])
         is_early[long] = is_start_up
         drains, lost_ns = lost_leads(rank, place, self.starts, (host_ends - self.starts) * ~is_early, steady_ns)
 
@@ -72,6 +74,11 @@ class Gaps:
         self.is_paid_once = is_first_use | (
             covered_before(*self.start_up, calls.ends) > covered_before(*self.start_up, calls.starts)
         )
+        # The gaps in the margins were needed only to explain the others.
+        own = slice(*np.searchsorted(self.starts, self.own))
+        self.starts, self.ends = self.starts[own], self.ends[own]
+        self._unnamed_starts, self._unnamed_causes = self._unnamed_starts[own], self._unnamed_causes[own]
+        self.named = Pieces(*(column[self.own.holds(self.named.starts)] for column in self.named))
 
     @property
     def longest(self) -> tuple[int, int] | None:
@@ -116,21 +123,36 @@ def _waiting_from(work: Work, host: HostThreads, launches: Integers, is_blocking
     return np.minimum.accumulate(handed[::-1])[::-1]
 
 
-def _first_uses(activity: Activity, host: HostThreads, launches: Integers) -> np.ndarray:
+def _first_uses(segment: Segment, work: Work, host: HostThreads, launches: Integers) -> np.ndarray:
     """For each host call, whether it paid a cost that is paid once."""
     calls, kinds = host.calls, host.call_kinds
     if not len(calls.ids):
         return np.zeros(0, bool)
     lengths = calls.ends - calls.starts
-    found = (kinds == CallKind.SETUP) | (host.is_first_call & (lengths > _FIRST_CALL_NS) & (kinds == CallKind.OTHER))
-    _, firsts = np.unique(activity.everything.codes, return_index=True)
-    first_launches = launches[firsts][launches[firsts] != NONE]
-    is_slow = (lengths > _FIRST_LAUNCH_NS) & (kinds == CallKind.LAUNCH)
-    found[first_launches[is_slow[first_launches]]] = True
-    return np.asarray(found)
+    is_first = host.is_first_call & (lengths > _FIRST_CALL_NS) & (kinds == CallKind.OTHER)
+    is_first[is_first] = _are_first(segment, calls.starts[is_first])
+    _, firsts = np.unique(work.codes, return_index=True)
+    firsts = firsts[picked((lengths > _FIRST_LAUNCH_NS) & (kinds == CallKind.LAUNCH), launches[firsts], False) > 0]
+    is_first[launches[firsts[_are_first(segment, work.starts[firsts])]]] = True
+    return np.asarray(is_first | (kinds == CallKind.SETUP))
 
 
-def _precedes_first_use(work: Work, nexts: Integers, lengths: Integers) -> np.ndarray:
+def _are_first(segment: Segment, starts: Integers) -> np.ndarray:
+    """Of calls or kernels that are the first of their name in a segment, tell which are so in the whole capture."""
+    if not segment.cut or not len(starts):
+        return np.ones(len(starts), bool)
+    return np.isin(starts, _first_starts(segment.analysis.database.whole))
+
+
+@per_database
+def _first_starts(database: Database) -> Integers:
+    return database.arrays(
+        f"""SELECT min(start_ns) FROM dispatches WHERE start_ns <= end_ns GROUP BY {", ".join(GPU_KEY)}, kernel
+            UNION SELECT min(start_ns) FROM host_calls WHERE start_ns <= end_ns GROUP BY run, rank, host, name"""
+    )[0]
+
+
+def _precedes_first_use(segment: Segment, work: Work, nexts: Integers, lengths: Integers) -> np.ndarray:
     """Which gaps compiled or loaded a kernel: they come before its first run, and dwarf those before its others.
 
     In a marked step the kernel must also run in a later one, since nothing else shows that the gap does not recur.
@@ -146,4 +168,5 @@ def _precedes_first_use(work: Work, nexts: Integers, lengths: Integers) -> np.nd
         longest_later = np.zeros(len(distinct), np.int64)
         np.maximum.at(longest_later, which[~is_first], lengths[~is_first])
         found &= is_first & runs_again[which] & (lengths > _FIRST_USE_FACTOR * longest_later[which])
+        found[found] = _are_first(segment, work.starts[nexts[found]])
     return np.asarray(found)

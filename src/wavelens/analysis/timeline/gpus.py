@@ -1,22 +1,30 @@
 """The figures that come from walking each GPU's timeline. One walk gives them all, since fetching it is the cost."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure
-from wavelens.analysis.timeline.breakdown import Breakdown, breakdown_of, busy_profile, exposed_in_start_up_ns
+from wavelens.analysis.segments.segment import Segment, from_segments
+from wavelens.analysis.timeline.breakdown import (
+    Breakdown,
+    breakdown_of,
+    busy_profile,
+    busy_so_far,
+    exposed_in_start_up_ns,
+)
 from wavelens.analysis.timeline.culprits import Cause
 from wavelens.analysis.timeline.devices import Device, device_of
 from wavelens.analysis.timeline.fusion import KernelRun, merged_runs, small_kernel_runs
 from wavelens.analysis.timeline.idle import Idle, summed_idle
 from wavelens.analysis.timeline.in_scope import gpus_in_scope
-from wavelens.analysis.timeline.losses import LostLaunches, lost_launches
-from wavelens.analysis.timeline.steps import (
-    RepeatTotals,
-    repeat_totals,
-)
+from wavelens.analysis.timeline.repeats import RepeatTimes
+from wavelens.analysis.timeline.steps import RepeatTotals, repeat_totals
 from wavelens.analysis.timeline.work import COMMUNICATION, COPIES, GpuId
+from wavelens.model.intervals import Integers
 from wavelens.runtime.shaping import FLATTENED, HIDDEN, in_json
 
 
@@ -49,7 +57,6 @@ class Timelines:
     start_up_communication_ns: int
     repeats: RepeatTotals | None
     small_kernel_runs: list[KernelRun]
-    losses: list[LostLaunches]
 
     @property
     def steady_ns(self) -> int:
@@ -61,31 +68,54 @@ class Timelines:
         return ns / max(1, self.total.span_ns)
 
 
+class _Walked(NamedTuple):
+    """One GPU in one segment."""
+
+    start_ns: int
+    breakdown: Breakdown
+    busy: Integers
+    idle: Idle
+    repeats: RepeatTimes | None
+    runs: list[KernelRun]
+    # The four of `Timelines`, from `lead_in_ns` on.
+    paid_once_ns: tuple[int, ...]
+
+
 @figure
 def timelines(analysis: Analysis) -> Timelines:
-    gpus: list[GpuTime] = []
-    repeats, runs, losses = [], [], {}
-    start_up_ns = copies_ns = communication_ns = 0
-    for gpu, each in gpus_in_scope(analysis).items():
-        activity, start_ns = each.activity, int(each.activity.window_starts[0])
-        parts = breakdown_of(activity), busy_profile(activity), each.idle
-        gpus.append(GpuTime(gpu, device_of(analysis, gpu), start_ns - analysis.origin_ns, *parts))
-        repeats += [repeat_totals(each.repeats)] if each.repeats else []
-        runs += small_kernel_runs(activity.own)
-        start_up_ns += int(np.diff(activity.in_scope(np.array([start_ns, each.steady_ns])))[0])
-        copies_ns += exposed_in_start_up_ns(activity, each.steady_ns, COPIES)
-        communication_ns += exposed_in_start_up_ns(activity, each.steady_ns, COMMUNICATION)
-        if gpu.owner not in losses:
-            losses[gpu.owner] = lost_launches(analysis.database, each.rank.host, each.rank.queues.works)
+    walks: defaultdict[GpuId, list[_Walked]] = defaultdict(list)
+    for gpu, walked in from_segments(analysis, _walk):
+        walks[gpu].append(walked)
+    gpus, repeats = [], []
+    for gpu in sorted(walks, key=GpuId.order):
+        starts, breakdowns, busy, idle, loops, *_ = zip(*walks[gpu], strict=True)
+        parts = Breakdown.summed(breakdowns), busy_profile(busy), summed_idle(idle)
+        gpus.append(GpuTime(gpu, device_of(analysis, gpu), starts[0] - analysis.origin_ns, *parts))
+        if some := [each for each in loops if each and len(each.spans_ns)]:
+            repeats.append(repeat_totals(some))
+    everything = [each for some in walks.values() for each in some]
+    lead_in, start_up, copies, communication = (sum(each.paid_once_ns[at] for each in everything) for at in range(4))
     return Timelines(
         gpus,
         Breakdown.summed([gpu.breakdown for gpu in gpus]),
         summed_idle([gpu.idle for gpu in gpus]),
-        sum(each.lead_in_ns for each in gpus_in_scope(analysis).values()),
-        start_up_ns,
-        copies_ns,
-        communication_ns,
+        lead_in,
+        start_up,
+        copies,
+        communication,
         max(repeats, key=lambda each: each.count * each.dispatches, default=None),
-        merged_runs(runs),
-        list(losses.values()),
+        merged_runs([run for each in everything for run in each.runs]),
     )
+
+
+def _walk(segment: Segment) -> Iterator[tuple[GpuId, _Walked]]:
+    for gpu, each in gpus_in_scope(segment).items():
+        activity, own, start_ns = each.activity, each.records.own, int(each.activity.window_starts[0])
+        paid_once_ns = (
+            each.lead_in_ns,
+            int(np.diff(activity.in_scope(np.array([start_ns, each.steady_ns])))[0]),
+            *(exposed_in_start_up_ns(activity, each.steady_ns, kind) for kind in (COPIES, COMMUNICATION)),
+        )
+        times = breakdown_of(activity), busy_so_far(activity), each.idle
+        repeats = each.repeats.times_in(own) if each.repeats else None
+        yield gpu, _Walked(start_ns, *times, repeats, small_kernel_runs(activity.own, own), paid_once_ns)

@@ -1,7 +1,7 @@
 """Idle time added up by cause and by culprit, and the time that the host spent launching and allocating."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -137,10 +137,13 @@ def _call_figures(gaps: Gaps) -> tuple[int, int, list[AllocatingCall]]:
     """Return the number of launches, their time, and the allocating calls. Start-up does not count."""
     activity, calls, kinds = gaps.activity, gaps.host.calls, gaps.host.call_kinds
     counts = (calls.starts >= gaps.steady_ns) | (gaps.steady_ns <= activity.window_starts[0])
-    lengths = np.where(counts & ~gaps.is_paid_once, activity.in_scope(calls.ends) - activity.in_scope(calls.starts), 0)
+    is_here = gaps.own.holds(calls.starts)
+    lengths = np.where(
+        is_here & counts & ~gaps.is_paid_once, activity.in_scope(calls.ends) - activity.in_scope(calls.starts), 0
+    )
     is_own = np.zeros(len(kinds) + 1, bool)
     is_own[calls.rows_of(activity.own.launches)] = True
-    is_launch = is_own[:-1] & (kinds == CallKind.LAUNCH)
+    is_launch = is_own[:-1] & is_here & (kinds == CallKind.LAUNCH)
     rows = np.flatnonzero((kinds == CallKind.ALLOCATION) & (lengths > 0))
     (idle,) = np.diff(covered_before(gaps.starts, gaps.ends, np.array([calls.starts[rows], calls.ends[rows]])), axis=0)
     allocations = []
@@ -151,7 +154,8 @@ def _call_figures(gaps: Gaps) -> tuple[int, int, list[AllocatingCall]]:
     return int(is_launch.sum()), int(lengths[is_launch].sum()), allocations
 
 
-def summed_idle(gpus: list[Idle]) -> Idle:
+def summed_idle(gpus: Sequence[Idle]) -> Idle:
+    """Add up several GPUs, or one's segments."""
     total = Idle(Counter(), Counter(), None)
     calls: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, np.int64))
     for gpu in gpus:

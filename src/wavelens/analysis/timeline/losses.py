@@ -1,14 +1,18 @@
 """Signs that the profiler dropped kernels, whose time would then pass for idle."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
+from wavelens.analysis.figures import Analysis
 from wavelens.analysis.operators.graph_shapes import IS_REPLAYED
-from wavelens.analysis.timeline.host import CallKind, HostThreads
-from wavelens.analysis.timeline.work import RankId, Work, by_rank, per_database, work_by_gpu
+from wavelens.analysis.segments.segment import Segment, from_segments
+from wavelens.analysis.timeline.host import CallKind, HostThreads, picked
+from wavelens.analysis.timeline.work import RankId, by_rank, per_database, work_by_gpu
 from wavelens.model.database import Database
 from wavelens.model.intervals import Integers
 
@@ -48,11 +52,25 @@ class _Replay:
     kernels: int
 
 
+class _Launches(NamedTuple):
+    """One rank's in one segment."""
+
+    launches: int
+    # How many are in scope; and of those that have no kernel, the starts and whether each is in scope.
+    chosen: int
+    bare: Integers
+    is_bare_chosen: np.ndarray
+    # The first and last launch, and the last that has a kernel, if any.
+    first_ns: int
+    last_ns: int
+    last_run_ns: int | None
+    work_starts_ns: int
+    work_ends_ns: int
+
+
 def has_lost_kernels(database: Database) -> bool:
     """Check all the signs below, without computing a report."""
-    ranks = groupby(work_by_gpu(database).values(), lambda work: work.gpu.owner)
-    losses = (lost_launches(database, HostThreads(database, rank), list(works)) for rank, works in ranks)
-    if any(each.is_serious for each in losses) or short_replays(database):
+    if any(each.is_serious for each in lost_launches(Analysis(database))) or short_replays(database):
         return True
     # Counters are collected for chosen kernels, so their ids skip by design.
     if database.value("SELECT bool_or(serialized) FROM runs"):
@@ -60,34 +78,53 @@ def has_lost_kernels(database: Database) -> bool:
     return bool(skipped_dispatches(database) > TOLERATED_LOSS * database.value("SELECT count(*) FROM dispatches"))
 
 
-def lost_launches(database: Database, host: HostThreads, works: list[Work]) -> LostLaunches:
-    """Count the rank's launches that have no kernel, well inside the recording."""
-    calls = host.calls
-    launches = np.flatnonzero(host.call_kinds == CallKind.LAUNCH)
-    counts = LostLaunches(host.rank.rank, len(launches))
-    if not len(launches):
-        return counts
-    launch_ids, starts, ends = (
-        np.concatenate([getattr(work, name) for work in works]) for name in ("launches", "starts", "ends")
-    )
-    linked = calls.rows_of(launch_ids)
-    has_work = np.isin(launches, linked)
-    if len(starts) and not has_work.any():
+def lost_launches(analysis: Analysis) -> list[LostLaunches]:
+    """Count each rank's launches that have no kernel, well inside the recording."""
+    found: defaultdict[RankId, list[_Launches]] = defaultdict(list)
+    for rank, launches in from_segments(analysis, _launches):
+        found[rank].append(launches)
+    return [_lost(rank, some) for rank, some in found.items()]
+
+
+def _lost(rank: RankId, segments: list[_Launches]) -> LostLaunches:
+    counts, chosen, bare, is_chosen, firsts, lasts, last_runs, work_starts, work_ends = zip(*segments, strict=True)
+    if (last_run := max((ns for ns in last_runs if ns is not None), default=None)) is None:
         # This file does not tie kernels to launches.
-        return counts
-    bare = launches[~has_work]
-    bare = bare[~_overlaps(host, bare, launches[has_work]) & ~_is_captured(host, calls.starts[bare])]
-    times, all_times = calls.starts[bare], calls.starts[launches]
-    if len(starts):
-        margin = _EDGE * (max(ends.max(), all_times.max()) - min(starts.min(), all_times.min()))
-        # When recording stops, the launches that are still queued lose their kernels, and nothing is amiss.
-        last_run = calls.starts[launches[has_work]].max()
-        is_tail_lost = all_times.max() > ends.max() + margin and (times > last_run).sum() >= _EDGE * len(launches)
-        times = times[(times > all_times.min() + margin) & ((times < last_run) | is_tail_lost)]
-    if database.is_narrowed:
-        in_scope = _starts_in_scope(database).get(host.rank, [times[:0]])[0]
-        times, all_times = times[np.isin(times, in_scope)], all_times[np.isin(all_times, in_scope)]
-    return LostLaunches(host.rank.rank, len(all_times), len(times), int(times.min()) if len(times) else 0)
+        return LostLaunches(rank.rank, sum(counts))
+    times, margin = np.concatenate(bare), _EDGE * (max(*work_ends, *lasts) - min(*work_starts, *firsts))
+    # When recording stops, the launches that are still queued lose their kernels, and nothing is amiss.
+    is_tail_lost = max(lasts) > max(work_ends) + margin and (times > last_run).sum() >= _EDGE * sum(counts)
+    times = times[(times > min(firsts) + margin) & ((times < last_run) | is_tail_lost) & np.concatenate(is_chosen)]
+    return LostLaunches(rank.rank, sum(chosen), len(times), int(times.min()) if len(times) else 0)
+
+
+def _launches(segment: Segment) -> Iterator[tuple[RankId, _Launches]]:
+    database = segment.database
+    in_scope = {gpu.owner for gpu in work_by_gpu(database)}
+    for rank, some in groupby(work_by_gpu(database.whole).values(), lambda work: work.gpu.owner):
+        host, works = HostThreads(database, rank), list(some)
+        calls, launches = host.calls, np.flatnonzero(host.call_kinds == CallKind.LAUNCH)
+        starts = calls.starts[launches]
+        if rank not in in_scope or not (is_own := segment.own(rank).holds(starts)).any():
+            continue
+        has_work = np.isin(launches, calls.rows_of(np.concatenate([work.launches for work in works])))
+        is_chosen = is_own
+        if database.is_narrowed:
+            is_chosen = is_own & np.isin(starts, _starts_in_scope(database).get(rank, [starts[:0]])[0])
+        bare = np.flatnonzero(is_own & ~has_work)
+        bare = bare[~_overlaps(host, launches[bare], launches[has_work]) & ~_is_captured(host, starts[bare])]
+        found = _Launches(
+            int(is_own.sum()),
+            int(is_chosen.sum()),
+            starts[bare],
+            is_chosen[bare],
+            int(starts.min()),
+            int(starts.max()),
+            int(starts[has_work].max()) if has_work.any() else None,
+            int(min(work.starts[0] for work in works)),
+            int(max(work.ends.max() for work in works)),
+        )
+        yield rank, found
 
 
 @per_database
@@ -109,11 +146,11 @@ def _is_captured(host: HostThreads, times: Integers) -> np.ndarray:
     """Launches into a graph run nothing."""
     calls = host.calls
 
-    def passed(word: str) -> Integers:
-        codes = [code for code, name in enumerate(calls.names) if word in name]
-        return np.searchsorted(np.sort(calls.starts[np.isin(calls.codes, codes)]), times)
+    def latest(word: str) -> Integers:
+        starts = np.sort(calls.starts[calls.named(word)])
+        return picked(starts, np.searchsorted(starts, times) - 1)
 
-    return passed("BeginCapture") > passed("EndCapture")
+    return latest("BeginCapture") > latest("EndCapture")
 
 
 def short_replays(database: Database) -> list[ShortReplay]:

@@ -8,12 +8,14 @@ import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.narrowing import marker_windows
+from wavelens.analysis.segments.cuts import Stretch
+from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.framing import Frame, frame_of
 from wavelens.analysis.timeline.host import HostThreads, ranks_on_host
 from wavelens.analysis.timeline.queues import Queues
 from wavelens.analysis.timeline.recorded_waits import RecordedWaits, recorded_waits
 from wavelens.analysis.timeline.waits import HostWaits, host_waits
-from wavelens.analysis.timeline.work import COPIES, NONE, Activity, GpuId, RankId, Work, work_by_gpu
+from wavelens.analysis.timeline.work import COPIES, NONE, Activity, RankId, Work, work_by_gpu
 from wavelens.model.database import Database
 from wavelens.model.intervals import Integers, intersection, merged
 
@@ -26,6 +28,8 @@ class GpuRecords:
     # For each work, its row in `HostThreads.calls`, or NONE.
     launches: Integers
     frame: Frame
+    # What its segment answers for. All else here includes the segment's margins.
+    own: Stretch
     # None if the scope has no work on it.
     activity: Activity | None
 
@@ -35,6 +39,7 @@ class RankRecords:
     database: Database
     host: HostThreads
     gpus: list[GpuRecords]
+    own: Stretch
 
     @cached_property
     def extent_ns(self) -> tuple[int, int]:
@@ -60,23 +65,23 @@ class RankRecords:
 
 
 @figure
-def rank_records(analysis: Analysis) -> list[RankRecords]:
+def rank_records(segment: Segment) -> list[RankRecords]:
     """Return every rank that did GPU work, in scope or not. If none did, return those that worked on the host."""
-    database = analysis.database
-    own_work = work_by_gpu(database)
-    markers = marker_windows(database) if analysis.scope.marker is not None else {}
+    database = segment.database
+    in_scope = work_by_gpu(database)
     gpus: defaultdict[RankId, list[GpuRecords]] = defaultdict(list)
     hosts: dict[RankId, HostThreads] = {}
     for gpu, work in work_by_gpu(database.whole).items():
-        host = hosts.setdefault(gpu.owner, HostThreads(database, gpu.owner))
+        host, own = hosts.setdefault(gpu.owner, HostThreads(database, gpu.owner)), segment.own(gpu)
         launches = _launches(work, host) if len(host.calls) else work.launches
-        records = GpuRecords(work, launches, frame_of(work, launches, host), None)
-        if own := own_work.get(gpu):
-            records = replace(records, activity=Activity(own, work, *_windows(analysis, records, own, host, markers)))
+        records = GpuRecords(work, launches, frame_of(work, launches, host, own), own, None)
+        if chosen := in_scope.get(gpu):
+            windows = _windows(segment.analysis, records, chosen, host)
+            records = replace(records, activity=Activity(chosen, work, *windows))
         gpus[gpu.owner].append(records)
     if not gpus and not database.has_rows("dispatches"):
-        return [RankRecords(database, HostThreads(database, rank), []) for rank in ranks_on_host(database.whole)]
-    return [RankRecords(database, hosts[rank], some) for rank, some in gpus.items()]
+        hosts = {rank: HostThreads(database, rank) for rank in ranks_on_host(database.whole)}
+    return [RankRecords(database, host, gpus[rank], segment.own(rank)) for rank, host in hosts.items()]
 
 
 def _launches(work: Work, host: HostThreads) -> Integers:
@@ -89,14 +94,12 @@ def _launches(work: Work, host: HostThreads) -> Integers:
     return launches
 
 
-def _windows(
-    analysis: Analysis, gpu: GpuRecords, own: Work, host: HostThreads, markers: dict[GpuId, list[tuple[int, int]]]
-) -> tuple[Integers, Integers]:
+def _windows(analysis: Analysis, gpu: GpuRecords, own: Work, host: HostThreads) -> tuple[Integers, Integers]:
     """Return the stretches of a GPU's time that are in scope."""
     scope, frame = analysis.scope, gpu.frame
     starts, ends = frame.starts, frame.ends
     if scope.marker is not None:
-        starts, ends = merged(*np.array(markers[own.gpu]).T)
+        starts, ends = merged(*np.array(marker_windows(analysis.database)[own.gpu]).T)
     elif scope.step is not None:
         is_chosen = np.isin(host.steps.ids[frame.steps], own.steps)
         stops = np.where(np.append(is_chosen[1:], False), frame.step_stops, frame.step_ends)

@@ -1,14 +1,15 @@
 """Time by step. A step owns the GPU work that it launched, whenever that ran."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure
+from wavelens.analysis.segments.segment import Segment, from_segments
 from wavelens.analysis.timeline.records import rank_records
-from wavelens.analysis.timeline.repeats import Repeats
+from wavelens.analysis.timeline.repeats import RepeatTimes, is_near
 from wavelens.analysis.timeline.serving import batch_of
 from wavelens.runtime.shaping import HIDDEN
 
@@ -141,14 +142,10 @@ def step_totals(analysis: Analysis) -> list[Step]:
 def _with_wall_times(analysis: Analysis, steps: list[Step]) -> list[Step]:
     """Set the duration of each step that launched work, and take the lead-in out of its span."""
     bounds: dict[int, tuple[int, int, int]] = {}
-    for rank in rank_records(analysis):
-        for frame in (gpu.frame for gpu in rank.gpus):
-            opened = frame.starts[np.searchsorted(frame.starts, frame.step_starts, side="right") - 1]
-            columns = (rank.host.steps.ids[frame.steps], frame.step_starts, frame.step_stops, opened)
-            for step_id, *own in zip(*(column.tolist() for column in columns), strict=True):
-                # Of a process's GPUs, the last to get there counts.
-                start, stop, since = map(max, own, bounds.get(step_id, own))
-                bounds[step_id] = start, stop, since
+    for step_id, *own in from_segments(analysis, _step_bounds):
+        # Of a process's GPUs, the last to get there counts.
+        start, stop, since = map(max, own, bounds.get(step_id, own))
+        bounds[step_id] = start, stop, since
 
     def timed(step: Step) -> Step:
         start, stop, since = bounds[step.id]
@@ -156,6 +153,16 @@ def _with_wall_times(analysis: Analysis, steps: list[Step]) -> list[Step]:
         return replace(step, duration_ns=stop - start, gpu_span_ns=max(0, (step.gpu_span_ns or 0) - lead_in_ns))
 
     return [timed(step) if step.id in bounds else step for step in steps]
+
+
+def _step_bounds(segment: Segment) -> Iterator[tuple[int, ...]]:
+    """For each step on each GPU, yield its id, its start and stop, and the start of its cycle."""
+    for rank in rank_records(segment):
+        for gpu in rank.gpus:
+            frame, steps = gpu.frame, rank.host.steps.select(gpu.frame.steps)
+            opened = frame.starts[np.searchsorted(frame.starts, frame.step_starts, side="right") - 1]
+            columns = (steps.ids, frame.step_starts, frame.step_stops, opened)
+            yield from zip(*(column[gpu.own.holds(steps.starts)].tolist() for column in columns), strict=True)
 
 
 def _warm_up(steps: list[Step]) -> list[Step]:
@@ -182,19 +189,21 @@ def step_times(steps: list[Step]) -> StepTimes:
     )
 
 
-def repeat_totals(repeats: Repeats) -> RepeatTotals:
-    warm_up = warm_up_count(repeats.spans_ns.tolist())
-    periods = repeats.periods_ns[warm_up:]
-    work, first, stop = repeats.work, repeats.firsts[warm_up], repeats.stops[warm_up]
+def repeat_totals(pieces: list[RepeatTimes]) -> RepeatTotals:
+    """Add up one GPU's segments. Those that found another loop than most did are left out."""
+    usual = max(pieces, key=lambda each: each.dispatches.sum())
+    pieces = [each for each in pieces if is_near(np.median(each.dispatches), np.median(usual.dispatches))]
+    spans, periods, kernel_ns, dispatches = map(np.concatenate, zip(*(each[:4] for each in pieces), strict=True))
+    warm_up = min(warm_up_count(spans.tolist()), len(pieces[0].openings) - 1)
     return RepeatTotals(
-        count=len(repeats.firsts),
+        count=len(spans),
         warm_up=warm_up,
-        dispatches=int(np.median((repeats.stops - repeats.firsts)[warm_up:])),
-        period=Quantiles.of(periods if len(periods) else repeats.spans_ns),
-        kernel=Quantiles.of(repeats.kernel_ns[warm_up:]),
-        starts_with=[work.kernels[code].label for code in work.codes[first:stop][:4]],
-        rank=work.gpu.rank,
-        device=work.gpu.device,
+        dispatches=int(np.median(dispatches[warm_up:])),
+        period=Quantiles.of(periods[warm_up:] if len(periods) > warm_up else spans),
+        kernel=Quantiles.of(kernel_ns[warm_up:]),
+        starts_with=[usual.kernels[code].label for code in pieces[0].openings[warm_up][: dispatches[warm_up]]],
+        rank=usual.gpu.rank,
+        device=usual.gpu.device,
     )
 
 

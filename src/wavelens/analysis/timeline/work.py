@@ -1,11 +1,10 @@
 """Each GPU's kernels and copies as arrays, fetched once for all the analyses that walk its timeline."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, wraps
 from itertools import pairwise
-from typing import TypeVar
-from weakref import WeakKeyDictionary
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +19,8 @@ NONE = -1
 GPU_KEY = ("run", "rank", "host", "device")
 # Work that is no kernel has a code counted down from -1.
 COPY_KINDS = ("fill", "host_to_device", "device_to_host", "device_to_device", "host_to_host", "other")
+# Of a row of `copies`.
+IS_ON_GPU = "(kind <> 'host_to_host' OR device IS NOT NULL)"
 _RANK = "(hash(run, rank, host) >> 1)::BIGINT"
 _COLUMNS = ("codes", "starts", "ends", "launches", "lanes", "ids", "steps")
 _STREAM_KEY = (*GPU_KEY, "pid", "stream", "queue")
@@ -143,13 +144,12 @@ class Activity:
 
 def per_database(fetch: Callable[[Database], Fetched]) -> Callable[[Database], Fetched]:
     """Keep what is fetched for as long as the database is in use."""
-    kept: WeakKeyDictionary[Database, Fetched] = WeakKeyDictionary()
 
     @wraps(fetch)
     def remembered(database: Database) -> Fetched:
-        if database not in kept:
-            kept[database] = fetch(database)
-        return kept[database]
+        if fetch not in database.fetched:
+            database.fetched[fetch] = fetch(database)
+        return cast(Fetched, database.fetched[fetch])
 
     return remembered
 
@@ -176,13 +176,6 @@ def _in_order(columns: list[Integers]) -> list[Integers]:
     return [column[order] for column in columns]
 
 
-def activities(database: Database) -> Iterator[Activity]:
-    """Yield each GPU that has work in scope. Its one window runs from the first of that work to the last."""
-    everything = work_by_gpu(database.whole)
-    for gpu, own in work_by_gpu(database).items():
-        yield Activity(own, everything[gpu], own.starts[:1], own.ends.max(keepdims=True))
-
-
 @per_database
 def work_by_gpu(database: Database) -> dict[GpuId, Work]:
     kernels = database.records(KnownKernel, "SELECT kernel, label, category FROM kernels ORDER BY kernel")
@@ -201,7 +194,7 @@ def work_by_gpu(database: Database) -> dict[GpuId, Work]:
             WHERE start_ns <= end_ns
             UNION ALL
             SELECT -coalesce(list_position({list(COPY_KINDS)}, kind), {len(COPY_KINDS)}), start_ns, end_ns, {links}
-            FROM copies WHERE start_ns <= end_ns AND (kind <> 'host_to_host' OR device IS NOT NULL)"""
+            FROM copies WHERE start_ns <= end_ns AND {IS_ON_GPU}"""
     )
     if keys:
         arrays[4] = _with_copies_on_their_queues(streams)[np.searchsorted(keys, arrays[4])]

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.replay.critical_path import CriticalPath, Part, Share, critical_path
 from wavelens.analysis.replay.drift import Drift, drift_of
-from wavelens.analysis.replay.prediction import measured, median_step_ns
-from wavelens.analysis.replay.tracks import tracks
+from wavelens.analysis.replay.outline import outline
+from wavelens.analysis.replay.prediction import measured
 from wavelens.analysis.subjects import Kernel, Range, Rank, Subject
-from wavelens.analysis.timeline.steps import phase_totals, step_totals
+from wavelens.analysis.timeline.steps import Quantiles, phase_totals, step_totals
 from wavelens.diagnosis.rules import diagnosis
 from wavelens.diagnosis.wording import brief
 from wavelens.report.blocks import Block, Column, Note, Rows, Stat, Stats, Tint
@@ -50,19 +50,19 @@ class PathFigures:
 
 @figure
 def _figures(analysis: Analysis) -> PathFigures:
-    if not (some := tracks(analysis)):
+    if not (job := outline(analysis)):
         return PathFigures()
     # Prefill and decode steps have no one length.
     has_one_kind = len({phase.phase for phase in phase_totals(analysis)}) < 2
     return PathFigures(
         round(measured(analysis).total_ns),
-        median_step_ns(analysis) if has_one_kind else None,
+        Quantiles.of(job.steps_ns).median_ns if has_one_kind else None,
         critical_path(analysis),
-        max(len(track.step_starts) for track in some),
+        max(len(track.step_starts) for track in job.tracks.values()),
         bool(step_totals(analysis)),
         drift_of(analysis),
-        len({track.rank.records.host.rank.run for track in some}),
-        not some[0].gpu,
+        len({owner.run for owner in job.tracks}),
+        not job.gpus,
         any(each.id == "incomplete_capture" and each.distrusts for each in diagnosis(analysis).findings.first()),
     )
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from wavelens.analysis.figures import Analysis, figure
+from wavelens.analysis.replay.outline import outline
 from wavelens.analysis.replay.overhead import usual_steps
-from wavelens.analysis.replay.tracks import tracks
 from wavelens.analysis.subjects import Rank
 from wavelens.diagnosis.rules import Diagnosis, diagnosis
 from wavelens.report.blocks import Block, Column, Note, Rows
@@ -31,7 +31,7 @@ def _verdict(analysis: Analysis) -> Verdict:
     found = diagnosis(analysis)
     found = replace(found, findings=Ranked.of(with_memory_faults(analysis, found.findings.first()), ListKind.FINDINGS))
     has_warnings = analysis.row_counts["problems"] or any(each.severity != "info" for each in found.findings.first())
-    return Verdict(found, bool(tracks(analysis)) and not has_warnings, bool(usual_steps(analysis)))
+    return Verdict(found, bool(outline(analysis)) and not has_warnings, bool(usual_steps(analysis)))
 
 
 def _findings(verdict: Verdict) -> Iterator[Block]:

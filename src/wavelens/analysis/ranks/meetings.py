@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wavelens.analysis.ranks.collectives import Collectives
+from wavelens.analysis.ranks.collectives import Collectives, all_collectives
 from wavelens.analysis.ranks.operations import MESSAGES, ONE_WAY
 from wavelens.analysis.ranks.pairing import Sequence, pair
 from wavelens.analysis.ranks.waiting import ClockLink, match, offsets_from
-from wavelens.analysis.timeline.work import NONE, RankId
+from wavelens.analysis.timeline.work import NONE, RankId, per_database
+from wavelens.model.database import Database
 from wavelens.model.intervals import Integers, groups
 
 # Members that end this near one another ended together, and the rest is their clocks' drift.
@@ -37,8 +38,15 @@ class Meetings:
     offsets_ns: dict[RankId, int]
     has_guessed_peers: bool
 
+    @property
+    def has_messages(self) -> bool:
+        return bool((self.is_message & self.is_matched).any())
 
-def find_meetings(collectives: Collectives) -> Meetings:
+
+@per_database
+def all_meetings(database: Database) -> Meetings | None:
+    if not (collectives := all_collectives(database)):
+        return None
     same, links = match(collectives)
     is_message = np.isin(collectives.operations, MESSAGES)[collectives.operation]
     # A message ends on both sides more nearly at once than a collective does.

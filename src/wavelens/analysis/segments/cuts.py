@@ -1,0 +1,143 @@
+"""Decide where to cut a capture, and which records each segment needs.
+
+All ranks are cut at about one moment, and each GPU where some work starts, so that no gap is split. A segment also
+loads a margin: the launches of its work, its steps whole, and the step before, in which a replay settles.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wavelens.analysis.ranks.clocks import zeros_of
+from wavelens.analysis.ranks.meetings import all_meetings
+from wavelens.analysis.timeline.work import GPU_KEY, IS_ON_GPU, GpuId, RankId
+from wavelens.model.database import Database
+from wavelens.model.intervals import Integers
+
+_LONG_AGO, _NEVER = 1 - 2**63, 2**63 - 1
+# The least margin on each side, as a share of a segment's work.
+_MARGIN = 0.04
+# Where margins would load the work more often than this, segments are made longer.
+_MOST_LOADS = 1.7
+# Without step markers, a segment needs this much of one GPU's work for the steps to be found in it.
+_FEWEST_UNMARKED = 2**16
+_BINS_PER_SEGMENT = 1024
+_GPU = ", ".join(GPU_KEY)
+_TIMED = f"SELECT {_GPU}, start_ns, end_ns, launch_id, step_id FROM {{}} WHERE start_ns <= end_ns"
+_WORK = f"({_TIMED.format('dispatches')} UNION ALL {_TIMED.format('copies')} AND {IS_ON_GPU})"
+
+
+class Stretch(NamedTuple):
+    """From one time up to another, on a rank's own clock."""
+
+    since: int = _LONG_AGO
+    till: int = _NEVER
+
+    @property
+    def is_opening(self) -> bool:
+        """No segment has an earlier one."""
+        return self.since == _LONG_AGO
+
+    def holds(self, times: Integers) -> np.ndarray:
+        return np.asarray((times >= self.since) & (times < self.till))
+
+    def cut(self, starts: Integers, ends: Integers) -> tuple[Integers, Integers, Integers]:
+        """Return the parts of some intervals that lie in it, and the intervals' rows."""
+        rows = np.flatnonzero((ends > self.since) & (starts < self.till))
+        return np.maximum(starts[rows], self.since), np.minimum(ends[rows], self.till), rows
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One segment's times."""
+
+    # By rank and by GPU, the time that it answers for. Those of all segments adjoin.
+    own: dict[RankId, Stretch]
+    loaded: dict[RankId, Stretch]
+
+
+class _Bins(NamedTuple):
+    """One GPU's work, added up by stretch of time and by step, in order of start."""
+
+    starts: Integers
+    counts: Integers
+    # From the first launch to the last end, and over the whole step.
+    sinces: Integers
+    tills: Integers
+
+    def needed_for(self, first: int, last: int) -> Stretch:
+        """A step's length depends on its neighbours, so the one before is loaded, and the opening of the next."""
+        rows = np.flatnonzero((self.tills >= first) & (self.sinces <= last))
+        around = slice(max(rows[0] - 1, 0), rows[-1] + 2)
+        return Stretch(int(self.sinces[around].min()), int(max(self.tills[rows].max(), self.starts[around][-1])))
+
+
+def cuts_of(database: Database, most: int) -> list[Cut]:
+    """Return up to so many, or none if the capture is best left whole."""
+    rows = database.tuples(f"SELECT run, rank, host, min(start_ns), max(end_ns) FROM {_WORK} GROUP BY ALL ORDER BY ALL")
+    if not (extents := {RankId(*row[:3]): row[3:] for row in rows}):
+        return []
+    meetings = all_meetings(database)
+    zeros = dict(zip(extents, zeros_of(extents, meetings.offsets_ns if meetings else {}).tolist(), strict=True))
+    longest_ns = max(last - first for first, last in extents.values())
+    bins = _bins(database, longest_ns // (most * max(32, _BINS_PER_SEGMENT // len(extents))) + 1)
+    totals = [int(own.counts.sum()) for own in bins.values()]
+    count = most if database.has_rows("steps") else min(most, max(totals) // _FEWEST_UNMARKED)
+    while count > 1:
+        cuts = _cuts(bins, zeros, count)
+        loads = sum(
+            own.counts[cut.loaded[gpu.owner].holds(own.starts)].sum()
+            for cut in cuts
+            for gpu, own in bins.items()
+            if gpu.owner in cut.loaded
+        )
+        if len(cuts) > 1 and loads <= _MOST_LOADS * sum(totals):
+            return cuts
+        count = count * 3 // 4
+    return []
+
+
+def _bins(database: Database, width_ns: int) -> dict[GpuId, _Bins]:
+    rows = database.tuples(
+        f"""WITH binned AS (
+                SELECT {_GPU}, step_id, min(start_ns) AS start_ns, count(*) AS count,
+                       min(least(start_ns, called_ns)) AS since, max(end_ns) AS till
+                FROM {_WORK} LEFT JOIN (SELECT id AS launch_id, start_ns AS called_ns FROM host_calls) USING (launch_id)
+                GROUP BY {_GPU}, step_id, start_ns // {width_ns}),
+            whole_steps AS (
+                SELECT step_id, min(steps.start_ns) AS step_since, max(greatest(end_ns, till)) AS step_till
+                FROM binned JOIN steps ON id = step_id GROUP BY step_id)
+            SELECT {_GPU}, list([start_ns, count, least(since, step_since), greatest(till, step_till)])
+            FROM binned LEFT JOIN whole_steps USING (step_id) GROUP BY ALL"""
+    )
+    return {GpuId(*row[:-1]): _Bins(*np.array(sorted(row[-1])).T) for row in rows}
+
+
+def _cuts(bins: dict[GpuId, _Bins], zeros: dict[RankId, int], count: int) -> list[Cut]:
+    times = np.concatenate([own.starts - zeros[gpu.owner] for gpu, own in bins.items()])
+    order = np.argsort(times)
+    passed = np.cumsum(np.concatenate([own.counts for own in bins.values()])[order])
+    shares = (np.arange(count + 1) + np.array([[-_MARGIN], [0], [_MARGIN]])).clip(0, count) / count
+    earlier, moments, later = times[order][np.searchsorted(passed, shares * passed[-1])]
+    cuts, by_rank = [Cut({}, {}) for _ in range(count)], defaultdict(list)
+    for gpu in bins:
+        by_rank[gpu.owner].append(gpu)
+    for rank, gpus in by_rank.items():
+        starts = {rank: np.sort(np.concatenate([bins[gpu].starts for gpu in gpus]))}
+        for owner, own in (starts | {gpu: bins[gpu].starts for gpu in gpus}).items():
+            places = np.searchsorted(own, moments[1:-1] + zeros[rank])
+            edges = [_LONG_AGO, *np.concatenate([[_LONG_AGO], own[1:], [_NEVER]])[places].tolist(), _NEVER]
+            for cut, since, till in zip(cuts, edges, edges[1:], strict=False):
+                cut.own.update({owner: Stretch(since, till)} if since < till else {})
+        for cut, first, last in zip(cuts, earlier + zeros[rank], later[1:] + zeros[rank], strict=False):
+            needs = [
+                bins[gpu].needed_for(first, last if cut.own[gpu].till == _NEVER else max(last, cut.own[gpu].till))
+                for gpu in gpus
+                if gpu in cut.own
+            ]
+            if needs:
+                sinces, tills = zip(cut.own[rank], *needs, strict=True)
+                cut.loaded[rank] = Stretch(min(sinces), max(tills))
+    return [cut for cut in cuts if cut.loaded]

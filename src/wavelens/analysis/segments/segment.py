@@ -1,0 +1,112 @@
+"""One segment of a capture, and the way to visit them all. A capture that is not long is one segment."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple
+from types import FunctionType
+from typing import TypeVar, cast
+
+from wavelens.analysis.figures import Analysis, figure
+from wavelens.analysis.segments.cuts import Cut, Stretch, cuts_of
+from wavelens.analysis.segments.shelf import Shelf
+from wavelens.analysis.timeline.work import RankId
+from wavelens.model.database import Database, literal
+from wavelens.model.schema import GPU_TABLES
+from wavelens.runtime import settings
+
+Result = TypeVar("Result")
+
+# Those that a scope narrows, and all that a segment does.
+_SCOPED_TABLES = (*GPU_TABLES, "host_calls")
+_TIMED_TABLES = (*_SCOPED_TABLES, "ranges", "steps")
+# A record's arrays take up to 300 bytes, so a segment's stay within a quarter of the limit for queries.
+_BYTES_PER_RECORD = 1400
+
+
+class Segment:
+    """Figures that hold arrays of a timeline are figures of a segment. They include its margins."""
+
+    def __init__(self, analysis: Analysis, cut: Cut | None = None) -> None:
+        self.analysis, self.cut = analysis, cut
+        self.database = _loaded(analysis.database, cut) if cut else analysis.database
+        self.computed: dict[object, object] = {}
+        self._shelf: Shelf | None = None
+        self._is_open = False
+
+    def own(self, owner: RankId) -> Stretch:
+        """Return the time of a rank or a GPU that this segment answers for, and no other does."""
+        return self.cut.own.get(owner, Stretch(0, 0)) if self.cut else Stretch()
+
+    def kept(self, key: str, fetch: Callable[[], Result]) -> Result:
+        """Fetch only once what a change needs, since it is replayed several times."""
+        if key not in self.computed:
+            self.computed[key] = fetch()
+        return cast(Result, self.computed[key])
+
+    @contextmanager
+    def opened(self) -> Iterator["Segment"]:
+        # One figure's visit can ask for another figure of the whole capture, which then visits too.
+        if self._is_open or not self.cut:
+            yield self
+            return
+        caches = (self.computed, self.database.fetched, self.database.whole.fetched)
+        for cache, kept in zip(caches, self._shelf.take() if self._shelf else (), strict=False):
+            cache.update(kept)
+        self._shelf, self._is_open = self._shelf or Shelf((Segment, Database, FunctionType)), True
+        try:
+            yield self
+            self._shelf.put(caches)
+        finally:
+            self._is_open = False
+        for cache in caches:
+            cache.clear()
+
+
+def in_segments(analysis: Analysis, compute: Callable[[Segment], Result]) -> list[Result]:
+    """Return what `compute` gives for each segment, in order of time. It should be small."""
+    results = []
+    for segment in segments(analysis):
+        with segment.opened():
+            results.append(compute(segment))
+    return results
+
+
+def from_segments(analysis: Analysis, compute: Callable[[Segment], Iterator[Result]]) -> Iterator[Result]:
+    """Yield all that `compute` yields for each segment. Take all of it."""
+    for segment in segments(analysis):
+        with segment.opened():
+            yield from compute(segment)
+
+
+@figure
+def segments(analysis: Analysis) -> list[Segment]:
+    """Return those with work in scope."""
+    database = analysis.database
+    records = sum(analysis.row_counts.get(table) or database.extent(table)[0] for table in _TIMED_TABLES)
+    most = records * _BYTES_PER_RECORD // settings.query_memory_bytes()
+    found = [Segment(analysis, cut) for cut in cuts_of(database.whole, most)] if most > 1 else []
+    has_work = f"SELECT {' OR '.join(f'EXISTS (FROM {table})' for table in GPU_TABLES)}"
+    return [each for each in found if not database.is_narrowed or each.database.value(has_work)] or [Segment(analysis)]
+
+
+def _loaded(database: Database, cut: Cut) -> Database:
+    """Show only the records that overlap the time which the segment loads."""
+    sinces, tills = zip(*cut.loaded.values(), strict=True)
+    # These bounds alone let DuckDB pass over most of a file.
+    clause = f"WHERE end_ns >= {min(sinces)} AND start_ns <= {max(tills)}"
+    if len(cut.loaded) > 1:
+        rows = (", ".join(map(literal, (*astuple(rank), *times))) for rank, times in cut.loaded.items())
+        clause = f"""SEMI JOIN (VALUES ({"), (".join(rows)})) loaded(own_run, own_rank, own_host, since, till)
+                     ON run = own_run AND rank IS NOT DISTINCT FROM own_rank AND host IS NOT DISTINCT FROM own_host
+                     AND end_ns >= since AND start_ns <= till {clause}"""
+    whole = _filtered(database.whole, _TIMED_TABLES, clause)
+    loaded = _filtered(database, _SCOPED_TABLES, clause) if database.is_narrowed else whole
+    loaded.whole = whole.whole = whole
+    return loaded
+
+
+def _filtered(database: Database, tables: Sequence[str], clause: str) -> Database:
+    filtered = database.overlay()
+    for table in tables:
+        filtered.execute(f"CREATE VIEW {table} AS FROM {database.schema}.{table} {clause}")
+    return filtered
