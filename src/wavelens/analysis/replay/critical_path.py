@@ -105,6 +105,8 @@ def on_path(done: Replay) -> OnPath:
             passed = covered_before(*windows, times)
             begun = covered_before(*windows, np.maximum(times[1:] - done.lengths[nodes], times[:-1]))
             found.delay[nodes], found.own[nodes], reached = begun - passed[:-1], passed[1:] - begun, times[-1]
+    if done.is_past is not None:
+        found.own[done.is_past] = found.delay[done.is_past] = 0
     return found
 
 

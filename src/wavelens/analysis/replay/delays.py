@@ -13,6 +13,7 @@ from wavelens.analysis.replay.stream_waits import StreamWaits, evident_waits, st
 from wavelens.analysis.timeline.gaps import LAUNCH_LATENCY_NS
 from wavelens.analysis.timeline.queues import EARLIEST
 from wavelens.analysis.timeline.records import RankRecords
+from wavelens.analysis.timeline.work import NONE
 from wavelens.model.intervals import Integers
 
 # What is assumed where a capture shows no launch onto an idle stream, or no two kernels back to back.
@@ -38,7 +39,9 @@ def delays_of(rank: RankRecords, handed: Integers, is_older: np.ndarray) -> Dela
     before[[lane.first for lane in queues.lanes]] = EARLIEST
     in_stream, after_launch = starts - before, starts - handed
     latency = _usual(after_launch[(handed > before) & ~is_older], _USUAL_LATENCY_NS)
-    gap = _usual(in_stream[handed + latency < before], min(_USUAL_GAP_NS, max(0, in_stream.min(initial=_USUAL_GAP_NS))))
+    # Work from before the first launch is not known to have been waiting, but it can be all there is to go by.
+    is_waiting = (handed + latency < before) & ((queues.called != EARLIEST) | (queues.launches == NONE).all())
+    gap = _usual(in_stream[is_waiting], min(_USUAL_GAP_NS, max(0, in_stream.min(initial=_USUAL_GAP_NS))))
 
     # When each could have started, first by its own launch and stream, and then with its waits for other streams.
     by_launch = handed + latency > before + gap

@@ -131,13 +131,15 @@ def _inferred_edges(
     has_gpus = any(rank.records.gpus for rank in ranks)
     inferred = {
         "waits between streams": any(rank.has_inferred_waits for rank in ranks),
-        "what blocking calls wait for": any(rank.records.waits.is_inferred for rank in ranks),
+        "what blocking calls wait for": any(rank.records.has_inferred_host_waits for rank in ranks),
         "hand-overs between host threads": any(len(team.threads) > 1 or team.leader is not None for team in teams),
         "waits for a full launch queue": any(rank.records.waits.is_full_queue.any() for rank in ranks),
         "waits of the host that no call shows": any(len(each.awaited) for each in silent),
         "the peers of messages": bool(meetings and meetings.has_guessed_peers),
         "waits for Gloo": bool(on_host.names),
-        "barriers on the host": bool(barriers.names),
+        "barriers on the host": any(
+            rank.records.own.holds(barriers.arrivals[barriers.ranks == place]).any() for place, rank in enumerate(ranks)
+        ),
         "launches, since no host calls were recorded": has_gpus and not analysis.database.has_rows("host_calls"),
     }
     return [words for words, is_so in inferred.items() if is_so]

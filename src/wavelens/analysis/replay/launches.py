@@ -126,7 +126,8 @@ def add_rank(
     _add_host_waits(builder, rank, chains, handed_ns, exits)
     _add_possible_waits(builder, rank, first_chain, chains, handed, entries, exits)
     _pace_helpers(builder, rank, teams, first_chain, chains)
-    is_inferred = bool(len(waits.doubts) > rank.recorded_waits.is_on_gpu.sum() or waits.doubts.any())
+    is_recorded = np.isin(waits.waiting, rank.recorded_waits.waiting) & (waits.doubts == Doubt.NONE)
+    is_inferred = bool(rank.own.holds(queues.starts[waits.waiting[~is_recorded]]).any())
     return RankNodes(rank, teams, first_chain, zero_ns, exits, launching, handles[launching], gap_ns, is_inferred)
 
 

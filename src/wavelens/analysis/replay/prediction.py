@@ -1,6 +1,6 @@
 """Replay a job with some changes, and predict its time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,8 +10,10 @@ from wavelens.analysis.replay.courses import Course, Times, times_of
 from wavelens.analysis.replay.draft import Change, Draft
 from wavelens.analysis.replay.graph import Doubt
 from wavelens.analysis.replay.job import job_of
+from wavelens.analysis.replay.lags import Lags, lags_of, pin_past
 from wavelens.analysis.replay.tracks import Track, tracks
-from wavelens.analysis.segments.segment import Segment, in_segments
+from wavelens.analysis.segments.segment import Result, Segment, in_segments
+from wavelens.analysis.timeline.in_scope import lead_ins_ns
 from wavelens.model.intervals import Integers
 
 
@@ -25,6 +27,8 @@ class Replay:
     delays: Integers
     is_off: np.ndarray
     ends: Integers
+    # For each node, whether an earlier segment decided its time. None if none did.
+    is_past: np.ndarray | None
     courses: list[Course]
 
 
@@ -45,7 +49,7 @@ def measured(analysis: Analysis) -> Times:
 
 @figure
 def unchanged(segment: Segment) -> Replay:
-    done = replay(segment, ())
+    done = _replay(segment, (), {}, is_fix=False, trust=Doubt.LIKELY)
     # It is kept, so it shares the graph's equal array.
     return replace(done, lengths=done.draft.job.graph.lengths)
 
@@ -55,8 +59,30 @@ def unchanged_times(analysis: Analysis) -> Times:
     return times_of(in_segments(analysis, lambda segment: unchanged(segment).courses))
 
 
-def replay(segment: Segment, changes: Sequence[Change], *, is_fix: bool = False, trust: Doubt = Doubt.LIKELY) -> Replay:
-    """A fix leaves start-up as it is. Edges in more doubt than `trust` are left out."""
+def replays(
+    analysis: Analysis,
+    changes: Sequence[Change],
+    read: Callable[[Replay], Result],
+    *,
+    is_fix: bool = False,
+    trust: Doubt = Doubt.LIKELY,
+) -> list[Result]:
+    """Return what is read from each segment's replay.
+
+    A fix leaves start-up as it is. Edges in more doubt than `trust` are left out.
+    """
+    lags: Lags = {}
+
+    def go_on(segment: Segment) -> Result:
+        done = _replay(segment, changes, lags, is_fix=is_fix, trust=trust)
+        lags.clear()
+        lags.update(lags_of(done.draft.job, done.ends) if segment.cut else {})
+        return read(done)
+
+    return in_segments(analysis, go_on)
+
+
+def _replay(segment: Segment, changes: Sequence[Change], earlier: Lags, *, is_fix: bool, trust: Doubt) -> Replay:
     job = job_of(segment)
     assert job
     draft, graph = Draft(segment, job), job.graph
@@ -68,26 +94,24 @@ def replay(segment: Segment, changes: Sequence[Change], *, is_fix: bool = False,
     if (delays < 0).any():
         # Work that overlapped the work before it still cannot end before that does.
         delays = np.where(delays < 0, np.maximum(delays, -lengths + np.minimum(graph.lengths + delays, 0)), delays)
+    is_past = None
+    if earlier:
+        is_past = pin_past(job, earlier, lengths, delays := delays.copy())
+        is_off |= is_past[graph.edges.targets]
     ends = graph.solve(lengths, delays, is_off)
     courses = [
         Course.of(track, *track.replayed(ends, lengths), _host_work_ns(segment, track, lengths))
         for track in tracks(segment)
     ]
-    return Replay(draft, lengths, delays, is_off, ends, courses)
+    return Replay(draft, lengths, delays, is_off, ends, is_past, courses)
 
 
 def _host_work_ns(segment: Segment, track: Track, lengths: Integers) -> int:
-    """Return the host's own work for a track, if it starts with a lead that a longer run would not keep giving it."""
-    if not track.gpu or segment.analysis.scope.given:
+    """Return the host's own work in the steps of a GPU that has a lead-in."""
+    if not track.gpu or segment.analysis.scope.given or not lead_ins_ns(segment.analysis)[track.id]:
         return 0
-    (frame, own), host = (track.gpu.records.frame, track.gpu.records.own), track.job.host
-    steps, called = track.rank.records.host.steps.select(frame.steps), track.rank.records.host.calls.starts
-    if len(steps) and (frame.lead_in_ns or segment.cut):
-        starts, ends, _ = own.cut(steps.starts, steps.ends)
-    elif segment.cut and len(called := called[track.rank.launching]):
-        starts, ends, _ = own.cut(called.min(keepdims=True), called.max(keepdims=True))
-    else:
-        return 0
+    host, steps = track.job.host, track.rank.records.host.steps.select(track.gpu.records.frame.steps)
+    starts, ends, _ = track.gpu.records.own.cut(steps.starts, steps.ends)
     rows = host.of_chain(track.chain)
     firsts, lasts = (np.searchsorted(host.times[rows], times, side="right") - 1 for times in (starts, ends))
     passed = np.cumsum(lengths[host.first :][rows])
@@ -97,7 +121,7 @@ def _host_work_ns(segment: Segment, track: Track, lengths: Integers) -> int:
 def scaled(analysis: Analysis, times: Times) -> Times:
     """Scale the recorded times as a change scales the replay's, so that the replay's own small error cancels."""
     before, recorded = unchanged_times(analysis), measured(analysis)
-    # A host that ran ahead before the recording, or before a segment, cannot use that lead more than once.
+    # A host that ran ahead before the recording would lose that lead in a longer run.
     host_bounds = (ns - max(0, before.host_ns[owner] - before.total_ns) for owner, ns in times.host_ns.items())
     stretch = max(1, max(host_bounds, default=0) / max(1, times.total_ns))
     total_ns = recorded.total_ns * stretch * times.total_ns / max(1, before.total_ns)
@@ -109,7 +133,7 @@ def scaled(analysis: Analysis, times: Times) -> Times:
 def predicted(
     analysis: Analysis, changes: Sequence[Change], *, is_fix: bool = False, trust: Doubt = Doubt.LIKELY
 ) -> Times:
-    courses = in_segments(analysis, lambda segment: replay(segment, changes, is_fix=is_fix, trust=trust).courses)
+    courses = replays(analysis, changes, lambda done: done.courses, is_fix=is_fix, trust=trust)
     return scaled(analysis, times_of(courses))
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -16,10 +15,10 @@ from wavelens.analysis.replay.draft import Change
 from wavelens.analysis.replay.graph import Doubt
 from wavelens.analysis.replay.outline import Outline, outline
 from wavelens.analysis.replay.overhead import notable_overhead
-from wavelens.analysis.replay.prediction import measured, predicted, replay, scaled, unchanged_times
+from wavelens.analysis.replay.prediction import Replay, measured, predicted, replays, scaled, unchanged_times
 from wavelens.analysis.replay.tracks import tracks
-from wavelens.analysis.segments.segment import Segment, from_segments, in_segments
-from wavelens.analysis.timeline.in_scope import gpus_in_scope
+from wavelens.analysis.segments.segment import Segment, in_segments
+from wavelens.analysis.timeline.in_scope import lead_ins_ns
 from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.shaping import FLATTENED, OPTIONAL, UNCUT, in_json
 from wavelens.runtime.text import counted, duration, share
@@ -67,7 +66,7 @@ def what_if(analysis: Analysis, scales: Sequence[Scale], *, balance: bool, graph
     changes: list[Change] = [MeanCompute(), MedianTransfers()] if balance else []
     matched = [scale.matched(analysis) for scale in scales]
     changes += [*[Graphs()] * graphs, *(scale for scale, _ in matched)]
-    courses, tallies, doubts = zip(*in_segments(analysis, partial(_replayed, changes)), strict=True)
+    courses, tallies, doubts = zip(*replays(analysis, changes, _read), strict=True)
     before, after = measured(analysis), scaled(analysis, times_of(courses))
     extremes = [after.total_ns]
     for trust, doubt in ((Doubt.NONE, Doubt.LIKELY), (Doubt.POSSIBLE, Doubt.POSSIBLE)):
@@ -91,9 +90,8 @@ def what_if(analysis: Analysis, scales: Sequence[Scale], *, balance: bool, graph
     )
 
 
-def _replayed(changes: list[Change], segment: Segment) -> tuple[list[Course], Tally, list[int]]:
+def _read(changed: Replay) -> tuple[list[Course], Tally, list[int]]:
     """Also return the doubts that can matter: those of edges whose target starts no later than they allow."""
-    changed = replay(segment, changes)
     edges = changed.draft.job.graph.edges
     is_tight = (changed.ends - changed.lengths)[edges.targets] <= changed.ends[edges.sources] + edges.delays
     return changed.courses, tally_of(changed, on_path(changed)), np.unique(edges.doubts[is_tight]).tolist()
@@ -129,17 +127,13 @@ def _assumptions(analysis: Analysis, job: Outline, *, graphs: bool, has_overhead
         )
     if has_overhead:
         yield "The profiler slowed the host, so the recorded run overstates what a change to the host gains."
-    if lead_in_ns := max(from_segments(analysis, _lead_ins_ns), default=0):
+    if lead_in_ns := max(lead_ins_ns(analysis).values(), default=0):
         yield f"The lead-in of {duration(lead_in_ns)}, queued before the recording, is neither changed nor counted."
     if (outside_ns := in_segments(analysis, _unmeasured_ns)[0]) > _NOTABLE_ERROR * measured(analysis).total_ns:
         yield f"Host time of {duration(outside_ns)} before the first GPU work is not counted. Mark steps to include it."
     error = unchanged_times(analysis).total_ns / max(1, measured(analysis).total_ns) - 1
     if abs(error) > _NOTABLE_ERROR:
         yield f"Replaying the unchanged run misses its time by {share(100 * abs(error))}, so the model lacks something."
-
-
-def _lead_ins_ns(segment: Segment) -> Iterator[int]:
-    return (each.lead_in_ns for each in gpus_in_scope(segment).values())
 
 
 def _unmeasured_ns(segment: Segment) -> int:

@@ -1,7 +1,7 @@
 """Decide where to cut a capture, and which records each segment needs.
 
 All ranks are cut at about one moment, and each GPU where some work starts, so that no gap is split. A segment also
-loads a margin: the launches of its work, its steps whole, and the step before, in which a replay settles.
+loads a margin: the launches of its work, its steps whole, and enough on each side to explain what happens at a cut.
 """
 
 from collections import defaultdict
@@ -12,6 +12,7 @@ import numpy as np
 
 from wavelens.analysis.ranks.clocks import zeros_of
 from wavelens.analysis.ranks.meetings import all_meetings
+from wavelens.analysis.timeline.queues import QUEUE_DEPTH
 from wavelens.analysis.timeline.work import GPU_KEY, IS_ON_GPU, GpuId, RankId
 from wavelens.model.database import Database
 from wavelens.model.intervals import Integers
@@ -68,10 +69,13 @@ class _Bins(NamedTuple):
     tills: Integers
 
     def needed_for(self, first: int, last: int) -> Stretch:
-        """A step's length depends on its neighbours, so the one before is loaded, and the opening of the next."""
+        """A step lasts until the next one starts, so that is loaded too."""
         rows = np.flatnonzero((self.tills >= first) & (self.sinces <= last))
-        around = slice(max(rows[0] - 1, 0), rows[-1] + 2)
-        return Stretch(int(self.sinces[around].min()), int(max(self.tills[rows].max(), self.starts[around][-1])))
+        # How far the host could have run ahead depends on as much earlier work as a queue holds.
+        passed = np.cumsum(self.counts)
+        queued = np.searchsorted(passed, passed[np.searchsorted(self.starts, first).clip(1) - 1] - QUEUE_DEPTH)
+        around = slice(min(rows[0], queued), rows[-1] + 2)
+        return Stretch(int(self.sinces[around].min()), int(self.tills[around].max()))
 
 
 def cuts_of(database: Database, most: int) -> list[Cut]:

@@ -20,7 +20,7 @@ from wavelens.analysis.timeline.culprits import Cause
 from wavelens.analysis.timeline.devices import Device, device_of
 from wavelens.analysis.timeline.fusion import KernelRun, merged_runs, small_kernel_runs
 from wavelens.analysis.timeline.idle import Idle, summed_idle
-from wavelens.analysis.timeline.in_scope import gpus_in_scope
+from wavelens.analysis.timeline.in_scope import gpus_in_scope, lead_ins_ns
 from wavelens.analysis.timeline.repeats import RepeatTimes
 from wavelens.analysis.timeline.steps import RepeatTotals, repeat_totals
 from wavelens.analysis.timeline.work import COMMUNICATION, COPIES, GpuId
@@ -77,7 +77,7 @@ class _Walked(NamedTuple):
     idle: Idle
     repeats: RepeatTimes | None
     runs: list[KernelRun]
-    # The four of `Timelines`, from `lead_in_ns` on.
+    # The three of `Timelines`, from `start_up_ns` on.
     paid_once_ns: tuple[int, ...]
 
 
@@ -94,12 +94,12 @@ def timelines(analysis: Analysis) -> Timelines:
         if some := [each for each in loops if each and len(each.spans_ns)]:
             repeats.append(repeat_totals(some))
     everything = [each for some in walks.values() for each in some]
-    lead_in, start_up, copies, communication = (sum(each.paid_once_ns[at] for each in everything) for at in range(4))
+    start_up, copies, communication = (sum(each.paid_once_ns[at] for each in everything) for at in range(3))
     return Timelines(
         gpus,
         Breakdown.summed([gpu.breakdown for gpu in gpus]),
         summed_idle([gpu.idle for gpu in gpus]),
-        lead_in,
+        lead_ins_ns(analysis).total(),
         start_up,
         copies,
         communication,
@@ -112,7 +112,6 @@ def _walk(segment: Segment) -> Iterator[tuple[GpuId, _Walked]]:
     for gpu, each in gpus_in_scope(segment).items():
         activity, own, start_ns = each.activity, each.records.own, int(each.activity.window_starts[0])
         paid_once_ns = (
-            each.lead_in_ns,
             int(np.diff(activity.in_scope(np.array([start_ns, each.steady_ns])))[0]),
             *(exposed_in_start_up_ns(activity, each.steady_ns, kind) for kind in (COPIES, COMMUNICATION)),
         )

@@ -1,19 +1,19 @@
 """Each GPU that has work in scope, with its steady steps and its start-up."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure
-from wavelens.analysis.segments.segment import Segment
+from wavelens.analysis.segments.segment import Segment, in_segments
 from wavelens.analysis.timeline.gaps import Gaps
 from wavelens.analysis.timeline.idle import Idle, idle_of
 from wavelens.analysis.timeline.records import GpuRecords, RankRecords, rank_records
 from wavelens.analysis.timeline.repeats import Repeats, Rhythm, find_repeats
 from wavelens.analysis.timeline.steps import step_totals, warm_up_count
-from wavelens.analysis.timeline.work import COMPUTE, Activity, GpuId
+from wavelens.analysis.timeline.work import COMPUTE, Activity, GpuId, RankId
 from wavelens.model.intervals import Integers, covered_before
 
 
@@ -151,6 +151,16 @@ def gpus_in_scope(segment: Segment) -> dict[GpuId, GpuInScope]:
         if gpu.activity
     )
     return {each.records.work.gpu: each for each in found if len(each.activity.window_starts)}
+
+
+@figure
+def lead_ins_ns(analysis: Analysis) -> Counter[RankId]:
+    """Return each GPU's, over all its profiler cycles."""
+
+    def own(segment: Segment) -> Counter[RankId]:
+        return Counter({gpu: each.lead_in_ns for gpu, each in gpus_in_scope(segment).items()})
+
+    return sum(in_segments(analysis, own), Counter())
 
 
 @figure

@@ -63,6 +63,10 @@ class RankRecords:
     def waits(self) -> HostWaits:
         return host_waits(self.queues, self.recorded_waits)
 
+    @property
+    def has_inferred_host_waits(self) -> bool:
+        return bool(self.own.holds(self.host.calls.starts[self.waits.inferred]).any())
+
 
 @figure
 def rank_records(segment: Segment) -> list[RankRecords]:

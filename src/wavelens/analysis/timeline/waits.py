@@ -45,8 +45,8 @@ class HostWaits:
     is_guessed: np.ndarray
     # Which GPU of the rank it waited for longest.
     gpus: Integers
-    # Some call's stream or event was not recorded.
-    is_inferred: bool
+    # The calls whose stream or event was not recorded.
+    inferred: Integers
 
 
 def host_waits(queues: Queues, recorded: RecordedWaits) -> HostWaits:
@@ -91,7 +91,7 @@ def host_waits(queues: Queues, recorded: RecordedWaits) -> HostWaits:
         awaited,
         is_guessed & (queues.ends[awaited] <= starts[rows]),
         np.array([lane.gpu for lane in queues.lanes], np.int64)[queues.lane_of[longest]],
-        is_inferred=bool(is_guessed.any() or len(unnamed[0])),
+        np.append(rows[is_guessed], unnamed[0]),
     )
 
 
@@ -210,11 +210,15 @@ def _unnamed(queues: Queues, is_open: np.ndarray) -> Pairs:
 def _slow_at_deepest(queues: Queues, is_open: np.ndarray) -> Integers:
     """Find the launches that were slow while the most work was queued. Each waited for a place to come free."""
     calls, positions = queues.host.calls, np.flatnonzero(queues.launches != NONE)
-    rows = queues.launches[positions]
+    if not len(rows := queues.launches[positions]):
+        return positions
     # A graph launch takes one place, however many kernels it owns.
     is_last = is_open[rows] & np.append(rows[1:] != rows[:-1], True)[: len(rows)]
     positions, rows = positions[is_last], rows[is_last]
-    launched, done = np.sort(calls.starts[rows]), np.sort(queues.ends[positions])
+    # Work from before the recording holds its places too.
+    older = (queues.called == EARLIEST) & np.isin(queues.lane_of, queues.lane_of[positions])
+    launched = np.sort(np.append(calls.starts[rows], queues.called[older]))
+    done = np.sort(np.append(queues.ends[positions], queues.ends[older]))
     depths = np.searchsorted(launched, calls.starts[rows]) - np.searchsorted(done, calls.starts[rows])
     if depths.max(initial=0) < _SHALLOWEST_QUEUE:
         return np.zeros(0, np.int64)
