@@ -104,17 +104,22 @@ def cuts_of(database: Database, most: int) -> list[Cut]:
 
 
 def _bins(database: Database, width_ns: int) -> dict[GpuId, _Bins]:
+    # A bin's earliest launch is that of its first work, or else the one that was recorded first.
     rows = database.tuples(
-        f"""WITH binned AS (
-                SELECT {_GPU}, step_id, min(start_ns) AS start_ns, count(*) AS count,
-                       min(least(start_ns, called_ns)) AS since, max(end_ns) AS till
-                FROM {_WORK} LEFT JOIN (SELECT id AS launch_id, start_ns AS called_ns FROM host_calls) USING (launch_id)
-                GROUP BY {_GPU}, step_id, start_ns // {width_ns}),
+        f"""WITH binned AS MATERIALIZED (
+                SELECT {_GPU}, step_id, min(start_ns) AS start_ns, count(*) AS count, max(end_ns) AS till,
+                       min(launch_id) AS one, arg_min(launch_id, start_ns) AS other
+                FROM {_WORK} GROUP BY {_GPU}, step_id, start_ns // {width_ns}),
+            calls AS MATERIALIZED (
+                SELECT id, start_ns FROM host_calls WHERE id IN (SELECT unnest([one, other]) FROM binned)),
             whole_steps AS (
                 SELECT step_id, min(steps.start_ns) AS step_since, max(greatest(end_ns, till)) AS step_till
                 FROM binned JOIN steps ON id = step_id GROUP BY step_id)
-            SELECT {_GPU}, list([start_ns, count, least(since, step_since), greatest(till, step_till)])
-            FROM binned LEFT JOIN whole_steps USING (step_id) GROUP BY ALL"""
+            SELECT {_GPU},
+                   list([start_ns, count, least(start_ns, one_ns, other_ns, step_since), greatest(till, step_till)])
+            FROM binned LEFT JOIN whole_steps USING (step_id)
+            LEFT JOIN calls AS ones(one, one_ns) USING (one) LEFT JOIN calls AS others(other, other_ns) USING (other)
+            GROUP BY ALL"""
     )
     return {GpuId(*row[:-1]): _Bins(*np.array(sorted(row[-1])).T) for row in rows}
 
