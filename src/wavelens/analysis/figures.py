@@ -43,6 +43,10 @@ class Analysis:
     recorded_with: Mapping[str, Any] | None = None
     computed: dict[object, object] = field(default_factory=dict, init=False)
 
+    def row_count(self, table: str) -> int:
+        """A derived table's analysis is given no counts."""
+        return self.row_counts[table] if self.row_counts else self.database.extent(table)[0]
+
 
 class _Remembering(Protocol):
     @property
@@ -55,14 +59,13 @@ Source = TypeVar("Source", bound=_Remembering)
 
 def figure(compute: Callable[[Source], Figure]) -> Callable[[Source], Figure]:
     """Compute a figure when a rule, a section or another figure first asks for it, and only once."""
+    return wraps(compute)(lambda source: remembered(source.computed, compute, lambda: compute(source)))
 
-    @wraps(compute)
-    def remembered(source: Source) -> Figure:
-        if compute not in source.computed:
-            source.computed[compute] = compute(source)
-        return cast(Figure, source.computed[compute])
 
-    return remembered
+def remembered(known: dict[object, object], key: object, compute: Callable[[], Figure]) -> Figure:
+    if key not in known:
+        known[key] = compute()
+    return cast(Figure, known[key])
 
 
 def percent(part: float | None, whole: float | None) -> float | None:

@@ -44,6 +44,8 @@ class Database:
         self.folder = folder
         # In a narrowed database, the one that shows everything. SQL reaches its tables as `main.NAME`.
         self.whole = self
+        # In the database of a segment, `whole` shows only that segment. This one shows all the capture.
+        self.root = self
         self.schema = "main"
         # What analyses have fetched from it, by the function that did.
         self.fetched: dict[object, Any] = {}

@@ -13,6 +13,8 @@ from wavelens.runtime.files import scratch_folder
 
 # Under this size, starting an instance and opening Parquet for each query take longer than the queries do.
 _SMALL_BYTES = 128 * 1024
+# With less, a large sum can fail though it spills.
+_LEAST_BYTES = 320 * settings.MIB
 _catalog_numbers = itertools.count()
 
 
@@ -20,15 +22,18 @@ def are_small(files: Iterable[Path]) -> bool:
     return sum(file.stat().st_size for file in files) < _SMALL_BYTES
 
 
+def _threads_for(memory_bytes: int) -> int:
+    """Each thread needs its share of the limit, and some operators cannot spill."""
+    return max(1, min(8, memory_bytes // (128 * settings.MIB), settings.usable_cores()))
+
+
 def new_instance(memory_bytes: int, spill_folder: Path | None = None) -> duckdb.DuckDBPyConnection:
     """Without a `spill_folder`, the instance is for small data, and has one thread."""
-    # Each thread needs its share of the limit, and some operators cannot spill.
-    threads = max(1, min(8, memory_bytes // (128 * settings.MIB), settings.usable_cores()))
     connection = duckdb.connect(
         config={
             "memory_limit": f"{memory_bytes}B",
             "temp_directory": str(spill_folder or ""),
-            "threads": threads if spill_folder else 1,
+            "threads": _threads_for(memory_bytes) if spill_folder else 1,
             # That cache goes by path, and a shared instance outlives the files that it has read.
             "enable_external_file_cache": bool(spill_folder),
             "autoinstall_known_extensions": False,
@@ -40,6 +45,21 @@ def new_instance(memory_bytes: int, spill_folder: Path | None = None) -> duckdb.
 
 
 _shared_instance = cache(new_instance)
+
+
+@contextmanager
+def spilling_early(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Use a third of the memory meanwhile. This is for sums and joins, which would fill all of it before they spill."""
+
+    def limit(memory_bytes: int) -> None:
+        connection.execute(f"SET threads = {_threads_for(memory_bytes)}; SET memory_limit = '{memory_bytes}B'")
+
+    memory_bytes = settings.query_memory_bytes()
+    limit(max(memory_bytes // 3, min(memory_bytes, _LEAST_BYTES)))
+    try:
+        yield
+    finally:
+        limit(memory_bytes)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
 from wavelens.analysis.figures import Analysis, figure
@@ -16,9 +16,12 @@ from wavelens.analysis.timeline.serving import batch_of
 from wavelens.hardware.peaks import Peaks, Precision
 from wavelens.model.database import Database
 from wavelens.model.derivation import Batch
+from wavelens.model.engine import spilling_early
 
 # The categories of kernel that can do a matrix operator's work.
 _MATRIX_CATEGORIES = ("GEMM", "convolution", "attention", "MoE", "other")
+# Adding up fewer by call takes under 300 MB.
+_MANY_DISPATCHES = 1_000_000
 _LARGEST_INTEGER = 2**63 - 1
 
 
@@ -130,7 +133,9 @@ class Ledger:
 def ledger(analysis: Analysis) -> Ledger:
     database = analysis.database
     has_operators = analysis.hints.graphs or database.value("SELECT EXISTS (FROM ranges WHERE kind = 'operator')")
-    groups = {alike.id: _group(alike) for alike in alike_calls(analysis)} if has_operators else {}
+    is_large = has_operators and analysis.row_count("dispatches") > _MANY_DISPATCHES
+    with spilling_early(database.connection_for("")) if is_large else nullcontext():
+        groups = {alike.id: _group(alike) for alike in alike_calls(analysis)} if has_operators else {}
     members = defaultdict(list)
     for group in groups.values():
         recorded = group.alike.recorded

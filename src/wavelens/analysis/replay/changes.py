@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wavelens.analysis.figures import Analysis, figure
+from wavelens.analysis.figures import Analysis, figure, remembered
 from wavelens.analysis.host.threads import host_threads, overlap_ns
 from wavelens.analysis.replay.draft import Draft
 from wavelens.analysis.replay.job import Job, job_of
@@ -80,7 +80,9 @@ class Scale:
 
         text = literal(self.text)
         condition = f"contains(name, {text})" if self.minds_case else f"contains(lower(name), lower({text}))"
-        layers = segment.kept(
+        # They are fetched once, since a what-if replays its changes several times.
+        layers = remembered(
+            segment.computed,
             condition,
             lambda: [spans_by_rank(segment.database.whole, each, condition) for each in ("host_calls", "ranges")],
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wavelens.analysis.figures import remembered
 from wavelens.analysis.host.threads import host_threads
 from wavelens.analysis.replay.changes import PAUSE_NS
 from wavelens.analysis.replay.draft import Draft
@@ -27,7 +28,7 @@ class FasterKernels:
 
     def apply(self, draft: Draft) -> None:
         if draft.job.gpus:
-            nodes, factors = draft.segment.kept(self.query, lambda: self._factors(draft))
+            nodes, factors = remembered(draft.segment.computed, self.query, lambda: self._factors(draft))
             draft.lengths[nodes] = np.minimum(draft.lengths[nodes], draft.job.graph.lengths[nodes] * factors)
 
     def _factors(self, draft: Draft) -> tuple[Integers, np.ndarray]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
 from types import FunctionType
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.segments.cuts import Cut, Stretch, cuts_of
@@ -21,6 +21,8 @@ _SCOPED_TABLES = (*GPU_TABLES, "host_calls")
 _TIMED_TABLES = (*_SCOPED_TABLES, "ranges", "steps")
 # A record's arrays take up to 300 bytes, so a segment's stay within a quarter of the limit for queries.
 _BYTES_PER_RECORD = 1400
+# Each holds two file descriptors, and macOS allows a process 256.
+_MOST_SEGMENTS = 96
 
 
 class Segment:
@@ -30,36 +32,29 @@ class Segment:
         self.analysis, self.cut = analysis, cut
         self.database = _loaded(analysis.database, cut) if cut else analysis.database
         self.computed: dict[object, object] = {}
-        self._shelf: Shelf | None = None
+        self._shelf = Shelf((Segment, Database, FunctionType)) if cut else None
         self._is_open = False
 
     def own(self, owner: RankId) -> Stretch:
         """Return the time of a rank or a GPU that this segment answers for, and no other does."""
         return self.cut.own.get(owner, Stretch(0, 0)) if self.cut else Stretch()
 
-    def kept(self, key: str, fetch: Callable[[], Result]) -> Result:
-        """Fetch only once what a change needs, since it is replayed several times."""
-        if key not in self.computed:
-            self.computed[key] = fetch()
-        return cast(Result, self.computed[key])
-
     @contextmanager
     def opened(self) -> Iterator["Segment"]:
         # One figure's visit can ask for another figure of the whole capture, which then visits too.
-        if self._is_open or not self.cut:
+        if self._is_open or not self._shelf:
             yield self
             return
         caches = (self.computed, self.database.fetched, self.database.whole.fetched)
-        for cache, kept in zip(caches, self._shelf.take() if self._shelf else (), strict=False):
-            cache.update(kept)
-        self._shelf, self._is_open = self._shelf or Shelf((Segment, Database, FunctionType)), True
+        sizes, self._is_open = list(map(len, caches)), True
         try:
             yield self
-            self._shelf.put(caches)
         finally:
             self._is_open = False
-        for cache in caches:
-            cache.clear()
+        if list(map(len, caches)) != sizes:
+            for cache, stored in zip(caches, self._shelf.stored(caches), strict=True):
+                cache.update(stored)
+        self._shelf.release()
 
 
 def in_segments(analysis: Analysis, compute: Callable[[Segment], Result]) -> list[Result]:
@@ -82,8 +77,8 @@ def from_segments(analysis: Analysis, compute: Callable[[Segment], Iterator[Resu
 def segments(analysis: Analysis) -> list[Segment]:
     """Return those with work in scope."""
     database = analysis.database
-    records = sum(analysis.row_counts.get(table) or database.extent(table)[0] for table in _TIMED_TABLES)
-    most = records * _BYTES_PER_RECORD // settings.query_memory_bytes()
+    records = sum(map(analysis.row_count, _TIMED_TABLES))
+    most = min(records * _BYTES_PER_RECORD // settings.query_memory_bytes(), _MOST_SEGMENTS)
     found = [Segment(analysis, cut) for cut in cuts_of(database.whole, most)] if most > 1 else []
     has_work = f"SELECT {' OR '.join(f'EXISTS (FROM {table})' for table in GPU_TABLES)}"
     return [each for each in found if not database.is_narrowed or each.database.value(has_work)] or [Segment(analysis)]

@@ -5,9 +5,11 @@ import mmap
 import pickle
 import tempfile
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+
+Value = TypeVar("Value")
 
 # A smaller array stays in memory, since its place in the file would be about as large.
 _SMALLEST_BYTES, _ALIGNMENT = 512, 64
@@ -20,22 +22,19 @@ class _Place(NamedTuple):
 
 
 class Shelf:
-    """What is taken has read-only arrays that map the file, so each is read only if used, and written only once."""
-
     def __init__(self, shared_types: tuple[type, ...]) -> None:
-        """Objects of `shared_types` are not copied: the same ones come back."""
+        """Objects of `shared_types` are not copied."""
         self._shared_types = shared_types
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  It is closed with the shelf.
         weakref.finalize(self, self._file.close)
         self._file.write(bytes(_ALIGNMENT))
-        self._pickled = b""
-        self._shared: dict[int, object] = {}
         self._map: mmap.mmap | None = None
-        # The arrays that are out. Holding them keeps their ids unique.
+        # Those of the last copy, which need not be written again.
         self._arrays: dict[_Place, np.ndarray] = {}
 
-    def put(self, value: object) -> None:
-        places = {id(array): place for place, array in self._arrays.items()}
+    def stored(self, value: Value) -> Value:
+        """Return a deep copy whose arrays are read-only views of the file. Each takes memory only once it is used."""
+        places, shared = {id(array): place for place, array in self._arrays.items()}, {}
 
         def reference(each: object) -> _Place | int | None:
             if isinstance(each, np.ndarray) and each.nbytes >= _SMALLEST_BYTES:
@@ -43,28 +42,26 @@ class Shelf:
                     places[id(each)] = self._write(each)
                 return places[id(each)]
             if isinstance(each, self._shared_types):
-                self._shared[id(each)] = each
+                shared[id(each)] = each
                 return id(each)
             return None
 
         class Pickler(pickle.Pickler):
             persistent_id = staticmethod(reference)
 
-        Pickler(pickled := io.BytesIO()).dump(value)
-        self._pickled, self._arrays = pickled.getvalue(), {}
-        if self._map:
-            # A result can be a view of one array, and must not keep all the others' pages in memory.
-            self._map.madvise(mmap.MADV_DONTNEED)
-            self._map = None
-
-    def take(self) -> Any:
-        self._file.flush()
-        self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-
         class Unpickler(pickle.Unpickler):
-            persistent_load = staticmethod(self._resolve)
+            persistent_load = staticmethod(lambda key: shared[key] if isinstance(key, int) else self._array_at(key))
 
-        return Unpickler(io.BytesIO(self._pickled)).load()
+        Pickler(pickled := io.BytesIO()).dump(value)
+        self._file.flush()
+        self.release()
+        self._map, self._arrays = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), {}
+        return cast(Value, Unpickler(io.BytesIO(pickled.getvalue())).load())
+
+    def release(self) -> None:
+        """Give back the memory of the arrays that were used. They stay valid."""
+        if self._map:
+            self._map.madvise(mmap.MADV_DONTNEED)
 
     def _write(self, array: np.ndarray) -> _Place:
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
@@ -72,9 +69,7 @@ class Shelf:
         self._file.write(np.ascontiguousarray(array).data)
         return place
 
-    def _resolve(self, reference: _Place | int) -> object:
-        if isinstance(reference, int):
-            return self._shared[reference]
-        if reference not in self._arrays:
-            self._arrays[reference] = np.ndarray(reference.shape, reference.dtype, self._map, reference.offset)
-        return self._arrays[reference]
+    def _array_at(self, place: _Place) -> np.ndarray:
+        if place not in self._arrays:
+            self._arrays[place] = np.ndarray(place.shape, place.dtype, self._map, place.offset)
+        return self._arrays[place]

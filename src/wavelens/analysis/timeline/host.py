@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from wavelens.analysis.timeline.range_names import Chore, chore_of, is_users
-from wavelens.analysis.timeline.work import NONE, RankId, by_rank, per_database
+from wavelens.analysis.timeline.work import NONE, RankId, by_rank, in_capture, per_database
 from wavelens.model.database import Database
 from wavelens.model.intervals import Integers, groups, innermost
 
@@ -175,7 +175,7 @@ def spans_by_rank(
     if not database.has_rows(table):
         return {}
     source = f"FROM {table} WHERE end_ns >= start_ns AND {condition}"
-    named = dict(database.tuples(f"SELECT DISTINCT {_NAME}, coalesce(name, '') {source} ORDER BY 1"))
+    named = dict(in_capture(database, f"SELECT DISTINCT {_NAME}, coalesce(name, '') {source} ORDER BY 1"))
     if is_wanted and len(wanted := {key: name for key, name in named.items() if is_wanted(name)}) < len(named):
         named, source = wanted, f"{source} AND {_NAME} IN (SELECT unnest({list(wanted)}::BIGINT[]))"
     keys, names = np.array(list(named), np.int64), list(named.values())
@@ -239,4 +239,4 @@ def _pauses(database: Database) -> dict[RankId, Spans]:
 def _processes(database: Database) -> dict[int, int | None]:
     tables = [table for table in ("host_calls", "ranges") if database.has_rows(table)]
     distinct = " UNION ".join(f"SELECT DISTINCT run, rank, host, pid, tid FROM {table}" for table in tables)
-    return dict(database.tuples(f"SELECT {THREAD}, pid FROM ({distinct})")) if tables else {}
+    return dict(in_capture(database, f"SELECT {THREAD}, pid FROM ({distinct})")) if tables else {}

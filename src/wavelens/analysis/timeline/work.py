@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, wraps
 from itertools import pairwise
-from typing import TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
+from wavelens.analysis.figures import remembered
 from wavelens.model.categories import COLLECTIVE, COPY
 from wavelens.model.database import Database, matching
 from wavelens.model.intervals import Integers, covered_before, groups
 from wavelens.model.schema import GPU_TABLES
+from wavelens.runtime.replies import Json
 
 # Where kinds of work overlap, the time goes to the lowest.
 COMPUTE, COMMUNICATION, COPIES = range(3)
@@ -144,14 +146,16 @@ class Activity:
 
 def per_database(fetch: Callable[[Database], Fetched]) -> Callable[[Database], Fetched]:
     """Keep what is fetched for as long as the database is in use."""
+    return wraps(fetch)(lambda database: remembered(database.fetched, fetch, lambda: fetch(database)))
 
-    @wraps(fetch)
-    def remembered(database: Database) -> Fetched:
-        if fetch not in database.fetched:
-            database.fetched[fetch] = fetch(database)
-        return cast(Fetched, database.fetched[fetch])
 
-    return remembered
+def in_capture(database: Database, query: str) -> list[tuple[Any, ...]]:
+    """Return the names or keys that occur anywhere in the capture. All its segments share one answer."""
+    return remembered(database.root.fetched, query, lambda: database.root.tuples(query))
+
+
+def _distinct(database: Database, table: str, columns: tuple[str, ...]) -> list[Json]:
+    return remembered(database.root.fetched, (table, columns), lambda: database.root.distinct(table, columns))
 
 
 def by_rank(database: Database, table: str, columns: str, source: str) -> dict[RankId, list[Integers]]:
@@ -159,10 +163,9 @@ def by_rank(database: Database, table: str, columns: str, source: str) -> dict[R
 
     Each rank's rows are in order of the first column.
     """
-    ranks = [RankId(**rank) for rank in database.distinct(table, GPU_KEY[:3])]
-    if len(ranks) == 1:
-        return {ranks[0]: _in_order(database.arrays(f"SELECT {columns} {source}"))}
-    named = database.tuples(f"SELECT {_RANK}, * FROM (SELECT DISTINCT run, rank, host FROM {table})")
+    if len(ranks := _distinct(database, table, GPU_KEY[:3])) == 1:
+        return {RankId(**ranks[0]): _in_order(database.arrays(f"SELECT {columns} {source}"))}
+    named = in_capture(database, f"SELECT {_RANK}, * FROM (SELECT DISTINCT run, rank, host FROM {table})")
     keys, *arrays = database.arrays(f"SELECT {_RANK}, {columns} {source}")
     rank_of = {key: RankId(*rank) for key, *rank in named}
     return {rank_of[key]: _in_order([column[rows] for column in arrays]) for key, rows in groups(keys)}
@@ -184,7 +187,7 @@ def work_by_gpu(database: Database) -> dict[GpuId, Work]:
     if len(streams) > 1:
         hashed = f"hash({', '.join(_STREAM_KEY)})"
         distinct = " UNION ".join(f"SELECT DISTINCT {', '.join(_STREAM_KEY)} FROM {table}" for table in GPU_TABLES)
-        rows = database.tuples(f"SELECT ({hashed} >> 1)::BIGINT AS key, * FROM ({distinct}) ORDER BY key")
+        rows = in_capture(database, f"SELECT ({hashed} >> 1)::BIGINT AS key, * FROM ({distinct}) ORDER BY key")
         keys, streams = [row[0] for row in rows], [Stream(GpuId(*row[1:5]), *row[5:]) for row in rows]
         lane = f"({hashed} >> 1)::BIGINT"
     links = f"coalesce(launch_id, {NONE})::INTEGER, {lane}, id::INTEGER, coalesce(step_id, {NONE})::INTEGER"
@@ -217,7 +220,7 @@ def work_by_gpu(database: Database) -> dict[GpuId, Work]:
 
 
 def _streams(database: Database) -> list[Stream]:
-    rows = {tuple(row.values()) for table in GPU_TABLES for row in database.distinct(table, _STREAM_KEY)}
+    rows = {tuple(row.values()) for table in GPU_TABLES for row in _distinct(database, table, _STREAM_KEY)}
     return [Stream(GpuId(*row[:4]), *row[4:]) for row in rows]
 
 
