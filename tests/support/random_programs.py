@@ -1,7 +1,7 @@
 """Seeded programs for the simulated machine, each with a change whose gain is to be predicted."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from support.machine import COMMUNICATION, MAIN, SIDE, Machine
 from wavelens.analysis.scope import WHOLE
@@ -140,9 +140,9 @@ def changes_of(design):
     ]
 
 
-def prediction_error(seed, folder, *, records_waits):
+def prediction_error(seed, folder, *, records_waits, **design_changes):
     """Predict the changed program's time from the original's trace alone, run it, and return the relative error."""
-    design = design_of(seed)
+    design = replace(design_of(seed), **design_changes)
     program, changes = program_of(design), changes_of(design)
     original = Machine(design.ranks, records_waits=records_waits, queue_depth=design.queue_depth, seed=seed)
     original.run(program)

@@ -1,7 +1,6 @@
 """What is known of a whole job's graph, without its arrays."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.replay.graph import Link
 from wavelens.analysis.replay.tracks import tracks
 from wavelens.analysis.segments.segment import Segment, in_segments
+from wavelens.analysis.timeline.steady import steady_states
 from wavelens.analysis.timeline.work import GpuId, RankId
 from wavelens.model.intervals import Integers
 
@@ -46,14 +46,18 @@ class Outline:
 @figure
 def outline(analysis: Analysis) -> Outline | None:
     """Return None if there is no timeline to replay."""
+    # This visits all segments too, which takes less memory before one of them is open.
+    steady = steady_states(analysis)
     if not (parts := list(filter(None, in_segments(analysis, _outline)))):
         return None
-    pieces = defaultdict(list)
+    found: dict[RankId, TrackOutline] = {}
     for part in parts:
         for owner, track in part.tracks.items():
-            pieces[owner].append(track)
+            found[owner] = replace(found.get(owner, track), end_ns=track.end_ns)
+    for gpu, own in steady.items():
+        found[gpu] = replace(found[gpu], step_starts=own.step_starts, step_stops=own.step_stops)
     return Outline(
-        {owner: _joined(pieces[owner]) for owner in sorted(pieces, key=RankId.order)},
+        {owner: found[owner] for owner in sorted(found, key=RankId.order)},
         sum(part.nodes for part in parts),
         list(dict.fromkeys(words for part in parts for words in part.inferred)),
         any(part.meets_on_host for part in parts),
@@ -75,8 +79,3 @@ def _outline(segment: Segment) -> Outline | None:
         any(each.names for each in job.host_meetings),
         bool(np.isin(job.graph.edges.links, (Link.COLLECTIVE, Link.MESSAGE, Link.BARRIER)).any()),
     )
-
-
-def _joined(pieces: list[TrackOutline]) -> TrackOutline:
-    starts, stops = np.concatenate([[each.step_starts, each.step_stops] for each in pieces], axis=1)
-    return TrackOutline(pieces[0].start_ns, pieces[-1].end_ns, starts, stops)

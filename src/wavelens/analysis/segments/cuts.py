@@ -22,8 +22,6 @@ _LONG_AGO, _NEVER = 1 - 2**63, 2**63 - 1
 _MARGIN = 0.04
 # Where margins would load the work more often than this, segments are made longer.
 _MOST_LOADS = 1.7
-# Without step markers, a segment needs this much of one GPU's work for the steps to be found in it.
-_FEWEST_UNMARKED = 2**16
 _BINS_PER_SEGMENT = 1024
 _GPU = ", ".join(GPU_KEY)
 _TIMED = f"SELECT {_GPU}, start_ns, end_ns, launch_id, step_id FROM {{}} WHERE start_ns <= end_ns"
@@ -87,8 +85,7 @@ def cuts_of(database: Database, most: int) -> list[Cut]:
     zeros = dict(zip(extents, zeros_of(extents, meetings.offsets_ns if meetings else {}).tolist(), strict=True))
     longest_ns = max(last - first for first, last in extents.values())
     bins = _bins(database, longest_ns // (most * max(32, _BINS_PER_SEGMENT // len(extents))) + 1)
-    totals = [int(own.counts.sum()) for own in bins.values()]
-    count = most if database.has_rows("steps") else min(most, max(totals) // _FEWEST_UNMARKED)
+    count, total = most, sum(own.counts.sum() for own in bins.values())
     while count > 1:
         cuts = _cuts(bins, zeros, count)
         loads = sum(
@@ -97,7 +94,7 @@ def cuts_of(database: Database, most: int) -> list[Cut]:
             for gpu, own in bins.items()
             if gpu.owner in cut.loaded
         )
-        if len(cuts) > 1 and loads <= _MOST_LOADS * sum(totals):
+        if len(cuts) > 1 and loads <= _MOST_LOADS * total:
             return cuts
         count = count * 3 // 4
     return []

@@ -12,9 +12,8 @@ from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.culprits import Cause, Pieces, Stretches, name_culprits
 from wavelens.analysis.timeline.host import CallKind, HostThreads, picked
 from wavelens.analysis.timeline.leads import lost_leads
-from wavelens.analysis.timeline.records import RankRecords
-from wavelens.analysis.timeline.work import COPIES, GPU_KEY, NONE, Activity, Work, per_database
-from wavelens.model.database import Database
+from wavelens.analysis.timeline.records import GpuRecords, RankRecords
+from wavelens.analysis.timeline.work import COPIES, GPU_KEY, NONE, Activity, Work, in_capture
 from wavelens.model.intervals import Integers, covered_before, intersection, merged
 
 # Holistic Trace Analysis takes a shorter gap for the ordinary cost of a launch.
@@ -29,8 +28,10 @@ _NEVER = np.iinfo(np.int64).max
 class Gaps:
     """One GPU's gaps. Those that the host is to blame for are cut into `named` pieces; the rest have no culprit."""
 
-    def __init__(self, segment: Segment, rank: RankRecords, place: int, activity: Activity, steady_ns: int) -> None:
-        host, launches, self.own = rank.host, rank.gpus[place].launches, rank.gpus[place].own
+    def __init__(
+        self, segment: Segment, rank: RankRecords, gpu: GpuRecords, activity: Activity, steady_ns: int
+    ) -> None:
+        host, launches, self.own = rank.host, gpu.launches, gpu.own
         self.activity, self.host, self.steady_ns = activity, host, steady_ns
         work, calls = activity.everything, host.calls
         self.starts, self.ends, nexts = _gaps(activity)
@@ -48,7 +49,7 @@ class Gaps:
         long = np.flatnonzero(is_long)
         is_start_up = is_early[long] | _precedes_first_use(segment, work, nexts[long], (self.ends - self.starts)[long])
         is_early[long] = is_start_up
-        drains, lost_ns = lost_leads(rank, place, self.starts, (host_ends - self.starts) * ~is_early, steady_ns)
+        drains, lost_ns = lost_leads(rank, gpu, self.starts, (host_ends - self.starts) * ~is_early, steady_ns)
 
         threads = np.append(picked(calls.threads, launches), NONE) if len(calls) else np.full(1, NONE)
         following, preceding = (threads.take(nexts[long] - back, mode="wrap") for back in (0, 1))
@@ -130,26 +131,23 @@ def _first_uses(segment: Segment, work: Work, host: HostThreads, launches: Integ
         return np.zeros(0, bool)
     lengths = calls.ends - calls.starts
     is_first = host.is_first_call & (lengths > _FIRST_CALL_NS) & (kinds == CallKind.OTHER)
-    is_first[is_first] = _are_first(segment, calls.starts[is_first])
+    is_first[is_first] = _are_outermost(segment, calls.starts[is_first])
     _, firsts = np.unique(work.codes, return_index=True)
     firsts = firsts[picked((lengths > _FIRST_LAUNCH_NS) & (kinds == CallKind.LAUNCH), launches[firsts], False) > 0]
-    is_first[launches[firsts[_are_first(segment, work.starts[firsts])]]] = True
+    is_first[launches[firsts[_are_outermost(segment, work.starts[firsts])]]] = True
     return np.asarray(is_first | (kinds == CallKind.SETUP))
 
 
-def _are_first(segment: Segment, starts: Integers) -> np.ndarray:
-    """Of calls or kernels that are the first of their name in a segment, tell which are so in the whole capture."""
+def _are_outermost(segment: Segment, starts: Integers, *, last: bool = False) -> np.ndarray:
+    """Of calls or kernels that are the first of their name in a segment, or the last, tell which are so overall."""
     if not segment.cut or not len(starts):
         return np.ones(len(starts), bool)
-    return np.isin(starts, _first_starts(segment.analysis.database.whole))
-
-
-@per_database
-def _first_starts(database: Database) -> Integers:
-    return database.arrays(
-        f"""SELECT min(start_ns) FROM dispatches WHERE start_ns <= end_ns GROUP BY {", ".join(GPU_KEY)}, kernel
-            UNION SELECT min(start_ns) FROM host_calls WHERE start_ns <= end_ns GROUP BY run, rank, host, name"""
-    )[0]
+    groups = (("dispatches", f"{', '.join(GPU_KEY)}, kernel"), ("host_calls", "run, rank, host, name"))
+    query = " UNION ALL ".join(
+        f"SELECT min(start_ns), max(start_ns) FROM {table} WHERE start_ns <= end_ns GROUP BY {key}"
+        for table, key in groups
+    )
+    return np.isin(starts, [row[last] for row in in_capture(segment.database, query)])
 
 
 def _precedes_first_use(segment: Segment, work: Work, nexts: Integers, lengths: Integers) -> np.ndarray:
@@ -163,10 +161,11 @@ def _precedes_first_use(segment: Segment, work: Work, nexts: Integers, lengths: 
         distinct, firsts = np.unique(work.codes, return_index=True)
         lasts = len(work.codes) - 1 - np.unique(work.codes[::-1], return_index=True)[1]
         runs_again = np.where(work.steps[firsts] == NONE, firsts < lasts, work.steps[firsts] != work.steps[lasts])
+        runs_again |= ~_are_outermost(segment, work.starts[lasts], last=True)
         which = np.searchsorted(distinct, codes)
         is_first = firsts[which] == nexts
         longest_later = np.zeros(len(distinct), np.int64)
         np.maximum.at(longest_later, which[~is_first], lengths[~is_first])
         found &= is_first & runs_again[which] & (lengths > _FIRST_USE_FACTOR * longest_later[which])
-        found[found] = _are_first(segment, work.starts[nexts[found]])
+        found[found] = _are_outermost(segment, work.starts[nexts[found]])
     return np.asarray(found)

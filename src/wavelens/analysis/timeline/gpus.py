@@ -21,8 +21,8 @@ from wavelens.analysis.timeline.devices import Device, device_of
 from wavelens.analysis.timeline.fusion import KernelRun, merged_runs, small_kernel_runs
 from wavelens.analysis.timeline.idle import Idle, summed_idle
 from wavelens.analysis.timeline.in_scope import gpus_in_scope, lead_ins_ns
-from wavelens.analysis.timeline.repeats import RepeatTimes
-from wavelens.analysis.timeline.steps import RepeatTotals, repeat_totals
+from wavelens.analysis.timeline.loops import RepeatTotals
+from wavelens.analysis.timeline.steady import steady_states
 from wavelens.analysis.timeline.work import COMMUNICATION, COPIES, GpuId
 from wavelens.model.intervals import Integers
 from wavelens.runtime.shaping import FLATTENED, HIDDEN, in_json
@@ -75,7 +75,6 @@ class _Walked(NamedTuple):
     breakdown: Breakdown
     busy: Integers
     idle: Idle
-    repeats: RepeatTimes | None
     runs: list[KernelRun]
     # The three of `Timelines`, from `start_up_ns` on.
     paid_once_ns: tuple[int, ...]
@@ -86,13 +85,11 @@ def timelines(analysis: Analysis) -> Timelines:
     walks: defaultdict[GpuId, list[_Walked]] = defaultdict(list)
     for gpu, walked in from_segments(analysis, _walk):
         walks[gpu].append(walked)
-    gpus, repeats = [], []
+    gpus, repeats = [], [each.loop.totals for each in steady_states(analysis).values() if each.loop]
     for gpu in sorted(walks, key=GpuId.order):
-        starts, breakdowns, busy, idle, loops, *_ = zip(*walks[gpu], strict=True)
+        starts, breakdowns, busy, idle, *_ = zip(*walks[gpu], strict=True)
         parts = Breakdown.summed(breakdowns), busy_profile(busy), summed_idle(idle)
         gpus.append(GpuTime(gpu, device_of(analysis, gpu), starts[0] - analysis.origin_ns, *parts))
-        if some := [each for each in loops if each and len(each.spans_ns)]:
-            repeats.append(repeat_totals(some))
     everything = [each for some in walks.values() for each in some]
     start_up, copies, communication = (sum(each.paid_once_ns[at] for each in everything) for at in range(3))
     return Timelines(
@@ -116,5 +113,4 @@ def _walk(segment: Segment) -> Iterator[tuple[GpuId, _Walked]]:
             *(exposed_in_start_up_ns(activity, each.steady_ns, kind) for kind in (COPIES, COMMUNICATION)),
         )
         times = breakdown_of(activity), busy_so_far(activity), each.idle
-        repeats = each.repeats.times_in(own) if each.repeats else None
-        yield gpu, _Walked(start_ns, *times, repeats, small_kernel_runs(activity.own, own), paid_once_ns)
+        yield gpu, _Walked(start_ns, *times, small_kernel_runs(activity.own, own), paid_once_ns)

@@ -6,22 +6,22 @@ Each wait costs the host that much of its lead. The gaps that follow, up to that
 import numpy as np
 
 from wavelens.analysis.timeline.queues import QUEUE_DEPTH
-from wavelens.analysis.timeline.records import RankRecords
+from wavelens.analysis.timeline.records import GpuRecords, RankRecords
 from wavelens.analysis.timeline.waits import CLOCK_SLACK_NS
 from wavelens.analysis.timeline.work import NONE
 from wavelens.model.intervals import Integers
 
 
 def lost_leads(
-    rank: RankRecords, gpu: int, starts: Integers, lengths: Integers, steady_ns: int
+    rank: RankRecords, gpu: GpuRecords, starts: Integers, lengths: Integers, steady_ns: int
 ) -> tuple[Integers, Integers]:
     """For each gap of one GPU, return the blocking call that is to blame, and for how much of `lengths`."""
     nothing = np.broadcast_to(NONE, len(starts)), np.broadcast_to(0, len(starts))
     if not len(rank.host.calls):
         return nothing
-    waits = rank.waits
+    waits, place = rank.waits, [each.work.gpu for each in rank.gpus].index(gpu.work.gpu)
     rows = np.flatnonzero(
-        (waits.gpus == gpu) & ~waits.is_full_queue & (waits.ends > np.maximum(waits.starts, steady_ns))
+        (waits.gpus == place) & ~waits.is_full_queue & (waits.ends > np.maximum(waits.starts, steady_ns))
     )
     if not len(rows):
         return nothing
@@ -30,7 +30,7 @@ def lost_leads(
     # Index 0 stands for the time before the first wait.
     latest = np.searchsorted(ends, starts + CLOCK_SLACK_NS, side="right")
     spent = np.bincount(latest, lengths, len(rows) + 1).astype(np.int64)
-    done = np.searchsorted(rank.gpus[gpu].work.starts, ends)
+    done = np.searchsorted(gpu.work.starts, ends)
     total = np.append(0, np.cumsum(waited))
     most = total[1:] - total[np.searchsorted(done, done - QUEUE_DEPTH)]
     leads, culprits = [0], [NONE]

@@ -1,6 +1,7 @@
 """Each rank's GPU work and host activity as arrays, with the part of it that is in scope."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -86,6 +87,14 @@ def rank_records(segment: Segment) -> list[RankRecords]:
     if not gpus and not database.has_rows("dispatches"):
         hosts = {rank: HostThreads(database, rank) for rank in ranks_on_host(database.whole)}
     return [RankRecords(database, host, gpus[rank], segment.own(rank)) for rank, host in hosts.items()]
+
+
+def gpus_with_work(segment: Segment) -> Iterator[tuple[RankRecords, GpuRecords, Activity]]:
+    """Yield the GPUs of which some of the segment's own time is in scope."""
+    for rank in rank_records(segment):
+        for gpu in rank.gpus:
+            if gpu.activity and len(gpu.own.cut(gpu.activity.window_starts, gpu.activity.window_ends)[0]):
+                yield rank, gpu, gpu.activity
 
 
 def _launches(work: Work, host: HostThreads) -> Integers:

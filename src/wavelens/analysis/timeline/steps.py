@@ -9,7 +9,6 @@ import numpy as np
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.segments.segment import Segment, from_segments
 from wavelens.analysis.timeline.records import rank_records
-from wavelens.analysis.timeline.repeats import RepeatTimes, is_near
 from wavelens.analysis.timeline.serving import batch_of
 from wavelens.runtime.shaping import HIDDEN
 
@@ -70,20 +69,6 @@ class StepTimes:
     host: Quantiles
     gpu_span: Quantiles
     kernel: Quantiles
-
-
-@dataclass(frozen=True)
-class RepeatTotals:
-    """What stands in for step times where no marker names the steps."""
-
-    count: int
-    warm_up: int
-    dispatches: int
-    period: Quantiles
-    kernel: Quantiles
-    starts_with: list[str]
-    rank: int | None
-    device: int | None
 
 
 @dataclass(frozen=True)
@@ -186,24 +171,6 @@ def step_times(steps: list[Step]) -> StepTimes:
         Quantiles.of([step.host_ns for step in counted]),
         Quantiles.of([step.gpu_span_ns for step in counted if step.gpu_span_ns is not None]),
         Quantiles.of([step.kernel_ns for step in counted]),
-    )
-
-
-def repeat_totals(pieces: list[RepeatTimes]) -> RepeatTotals:
-    """Add up one GPU's segments. Those that found another loop than most did are left out."""
-    usual = max(pieces, key=lambda each: each.dispatches.sum())
-    pieces = [each for each in pieces if is_near(np.median(each.dispatches), np.median(usual.dispatches))]
-    spans, periods, kernel_ns, dispatches = map(np.concatenate, zip(*(each[:4] for each in pieces), strict=True))
-    warm_up = min(warm_up_count(spans.tolist()), len(pieces[0].openings) - 1)
-    return RepeatTotals(
-        count=len(spans),
-        warm_up=warm_up,
-        dispatches=int(np.median(dispatches[warm_up:])),
-        period=Quantiles.of(periods[warm_up:] if len(periods) > warm_up else spans),
-        kernel=Quantiles.of(kernel_ns[warm_up:]),
-        starts_with=[usual.kernels[code].label for code in pieces[0].openings[warm_up][: dispatches[warm_up]]],
-        rank=usual.gpu.rank,
-        device=usual.gpu.device,
     )
 
 

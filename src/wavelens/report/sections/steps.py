@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.subjects import TimeRange
 from wavelens.analysis.timeline.gpus import timelines
-from wavelens.analysis.timeline.steps import Phase, RepeatTotals, Step, StepTimes, phase_totals, step_times, step_totals
+from wavelens.analysis.timeline.loops import RepeatTotals
+from wavelens.analysis.timeline.steps import Phase, Step, StepTimes, phase_totals, step_times, step_totals
 from wavelens.report.blocks import Block, Column, Line, Note, Rows, Series, Stat, Stats
 from wavelens.report.section import Section
 from wavelens.report.units import Unit

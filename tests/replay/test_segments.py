@@ -1,0 +1,174 @@
+"""A long capture is analysed in segments. Here they are made short, and must not change the answer."""
+
+import pytest
+from support.captures import kernel_csv, kernel_line
+from support.machine import Machine
+from support.programs import Program, diagnosed, finding, warned
+from support.random_programs import prediction_error
+
+import wavelens
+from wavelens.analysis.segments import cuts, segment
+from wavelens.runtime import settings
+
+STEPS = 40
+
+
+@pytest.fixture
+def cut_into(monkeypatch):
+    """Cut every capture into about so many segments, and fail unless one really was."""
+    counts = []
+
+    def counted(*arguments):
+        counts.append(len(found := cuts.cuts_of(*arguments)))
+        return found
+
+    def choose(count):
+        monkeypatch.setattr(segment, "_MOST_SEGMENTS", count)
+
+    monkeypatch.setattr(segment, "_BYTES_PER_RECORD", settings.query_memory_bytes())
+    monkeypatch.setattr(segment, "cuts_of", counted)
+    monkeypatch.setattr(cuts, "QUEUE_DEPTH", 8)
+    yield choose
+    assert max(counts) > 2
+
+
+def training(folder):
+    """A first step of 27 ms, then steps of 8 ms: 3 of loading, kernels of 4 and 1, and a sync."""
+    program = Program(folder)
+    for step in range(STEPS + 1):
+        with program.marker(f"ProfilerStep#{step}"):
+            with program.marker("prepare"):
+                program.wait(2995 if step else 21_995)
+            with program.marker("forward"):
+                program.launch("gemm", 4000)
+            program.launch("relu", 1000)
+            program.block("hipStreamSynchronize")
+    return program.write()
+
+
+@pytest.mark.parametrize("count", [3, 7])
+def test_each_step_and_gap_counts_once(tmp_path, cut_into, count):
+    cut_into(count)
+    capture = wavelens.open(training(tmp_path))
+    reply = capture.diagnose()
+    assert (reply["wallNs"], reply["stepNs"], reply["startUpNs"]) == (347_000_000, 8_000_000, 27_000_000)
+    assert (reply["breakdown"]["computeNs"], reply["breakdown"]["idleNs"]) == (205_000_000, 142_000_000)
+    assert reply["idleCauses"]["startUpNs"] == 22_000_000
+    # Without the sync, the loading of all steady steps but the first is hidden.
+    assert finding(reply, "sync_stall")["saving"]["ns"] == (STEPS - 1) * 3_000_000
+    query = "SELECT (SELECT sum(duration_ns) FROM gaps), (SELECT sum(duration_ns) FROM critical_path)"
+    assert [column[0].as_py() for column in capture.sql(query).columns] == [142_000_000, 347_000_000]
+    faster = capture.whatif({"GEMM": 0.5})
+    assert faster["changes"] == ["GEMM takes 0.5 times as long: 41 kernels"]
+    assert (faster["predictedNs"], faster["step"]["predictedNs"]) == (265_000_000, 6_000_000)
+
+
+@pytest.mark.parametrize(
+    ("scope", "wall_ms", "compute_ms"),
+    [
+        ({"step": "31"}, 8, 5),
+        ({"marker": "forward"}, 164, 164),
+        ({"start_ns": 107_000_000, "end_ns": 267_000_000}, 160, 100),
+    ],
+)
+def test_a_scope_can_span_segments_or_lie_in_one(tmp_path, cut_into, scope, wall_ms, compute_ms):
+    cut_into(5)
+    reply = diagnosed(training(tmp_path), **scope)
+    assert (reply["wallNs"], reply["breakdown"]["computeNs"]) == (wall_ms * 10**6, compute_ms * 10**6)
+
+
+def test_a_name_that_only_the_last_segment_has_is_matched(tmp_path, cut_into):
+    cut_into(4)
+    program = Program(tmp_path)
+    for name in ["gemm"] * 199 + ["save"]:
+        program.launch(name, 100)
+        program.block()
+    capture = wavelens.open(program.write())
+    assert capture.whatif({"save": 0})["predictedNs"] == 199 * 105_000
+    with pytest.raises(wavelens.WavelensError, match="No kernel, copy"):
+        capture.whatif({"load": 0})
+
+
+def test_start_up_can_fill_whole_segments_before_an_unmarked_loop(tmp_path, cut_into):
+    cut_into(6)
+    # 150 different kernels 1 ms apart, and then 100 turns of three kernels, 30 µs each.
+    lines = [kernel_line(f"tune_{at}", 10**6 * (1 + at), 10**6 * (1 + at) + 1000) for at in range(150)]
+    for at in range(300):
+        start = 151 * 10**6 + 30_000 * at
+        lines.append(kernel_line(("embed", "layer", "sample")[at % 3], start, start + 30_000))
+    reply = diagnosed(kernel_csv(tmp_path, *lines))
+    assert (reply["repeats"]["count"], reply["repeats"]["startsWith"]) == (100, ["embed", "layer", "sample"])
+    assert (reply["stepNs"], reply["startUpNs"]) == (90_000, 150_000_000)
+    assert not warned(reply)
+
+
+def test_a_late_pause_before_a_rare_kernel_is_no_start_up(tmp_path, cut_into):
+    cut_into(4)
+    program = Program(tmp_path)
+    for step in range(STEPS):
+        with program.marker(f"ProfilerStep#{step}"):
+            program.launch("gemm", 1000)
+            program.block()
+            program.wait(50_000 * (step == 35))
+            for _ in range(step in (2, 35, 37)):
+                program.launch("checksum", 10)
+    assert program.report()["idleCauses"]["startUpNs"] == 0
+
+
+def test_kernels_lost_after_a_buffer_filled_are_counted(tmp_path, cut_into):
+    cut_into(4)
+    program = Program(tmp_path)
+    for at in range(300):
+        program.launch("gemm", 40) if at < 200 else program.call("hipLaunchKernel", 5)
+        program.wait(45)
+    evidence = finding(program.report(), "incomplete_capture")["evidence"]
+    assert (evidence["launchesWithoutKernels"], evidence["launches"]) == (100, 300)
+
+
+@pytest.mark.parametrize(
+    ("rule", "compute_us", "transfer_us", "fixed_us"),
+    [
+        ("straggler", lambda rank, _: 10_000 + 4000 * (rank == 2), lambda _: 200, 10_000),
+        ("uneven_work", lambda rank, step: 10_000 + 4000 * (rank == step // 10), lambda _: 200, 11_000),
+        # The network is slow for longer than a segment lasts.
+        ("slow_transfers", lambda *_: 10_000, lambda step: 200 + 2000 * (15 <= step < 27), 10_000),
+    ],
+)
+def test_ranks_with_their_own_clocks_are_cut_together(tmp_path, cut_into, rule, compute_us, transfer_us, fixed_us):
+    def job(compute_us, transfer_us):
+        def program(rank):
+            for step in range(STEPS):
+                start = rank.now
+                for _ in range(4):
+                    yield from rank.launch("gemm", compute_us(rank.number, step) / 4)
+                yield from rank.all_reduce(transfer_us(step), stream=7)
+                yield from rank.synchronize()
+                rank.step(step, start)
+
+        machine = Machine(4)
+        return machine, machine.run(program)
+
+    cut_into(5)
+    machine, wall_us = job(compute_us, transfer_us)
+    reply = diagnosed(machine.write(tmp_path, [777_000 * rank for rank in range(4)]))
+    assert reply["wallNs"] / 1000 == pytest.approx(wall_us, rel=1e-3)
+    after_us = wall_us - finding(reply, rule)["saving"]["ns"] / 1000
+    assert after_us == pytest.approx(job(lambda *_: fixed_us, lambda _: 200)[1], rel=0.005)
+
+
+def test_a_backlog_from_one_segment_hides_the_host_in_the_next(tmp_path, cut_into):
+    cut_into(4)
+    program = Program(tmp_path)
+    for host_us, kernel_us in [(995, 5000)] * 20 + [(4995, 1000)] * 20:
+        with program.marker("ProfilerStep#1"):
+            program.wait(host_us)
+            program.launch("gemm", kernel_us)
+            program.block("hipStreamSynchronize")
+    # Host and GPU each have 120 ms of work, the GPU starts 1 ms later, and 1 µs lies between two kernels.
+    assert wavelens.open(program.write()).whatif({"hipStreamSynchronize": 0})["predictedNs"] == 121_039_000
+
+
+@pytest.mark.parametrize("seed", [0, 12, 34])
+def test_a_prediction_is_what_the_changed_program_takes(tmp_path, cut_into, seed):
+    cut_into(4)
+    assert abs(prediction_error(seed, tmp_path, records_waits=True, steps=STEPS, layers=3, queue_depth=32)) < 0.01
