@@ -75,7 +75,7 @@ class Lane:
     @cached_property
     def repeated(self) -> Steps | None:
         """Each repeat lasts from the end of the work before it to the end of its own, so that gaps count."""
-        if not (repeats := find_repeats(self.work.codes, self.work.kernels)):
+        if not (repeats := find_repeats(self.work.codes[self.work.codes >= 0], self.work.kernels)):
             return None
         firsts, stops = repeats.firsts, repeats.stops
         positions = np.arange(len(self.starts))
