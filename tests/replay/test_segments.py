@@ -1,5 +1,12 @@
 """A long capture is analysed in segments. Here they are made short, and must not change the answer."""
 
+import errno
+import gc
+import io
+import os
+import stat
+from contextlib import suppress
+
 import pytest
 from support.captures import kernel_csv, kernel_line
 from support.machine import Machine
@@ -7,8 +14,12 @@ from support.programs import Program, diagnosed, finding, warned
 from support.random_programs import prediction_error
 
 import wavelens
-from wavelens.analysis.segments import cuts, segment
+from wavelens.analysis.segments import cuts, segment, shelf
 from wavelens.runtime import settings
+from wavelens.runtime.context import Context
+from wavelens.runtime.errors import CancelledError
+from wavelens.tools.figures import analysing
+from wavelens.workspace.captures import open_capture
 
 STEPS = 40
 
@@ -172,3 +183,52 @@ def test_a_backlog_from_one_segment_hides_the_host_in_the_next(tmp_path, cut_int
 def test_a_prediction_is_what_the_changed_program_takes(tmp_path, cut_into, seed):
     cut_into(4)
     assert abs(prediction_error(seed, tmp_path, records_waits=True, steps=STEPS, layers=3, queue_depth=32)) < 0.01
+
+
+def scratch_files():
+    """Count the open files that have no name."""
+    count = 0
+    for name in os.listdir("/dev/fd"):  # noqa: PTH208
+        with suppress(OSError):
+            status = os.fstat(int(name))
+            count += stat.S_ISREG(status.st_mode) and not status.st_nlink
+    return count
+
+
+def test_a_call_leaves_no_scratch_file_for_the_garbage_collector(tmp_path, cut_into):
+    cut_into(3)
+    capture = wavelens.open(training(tmp_path))
+    gc.disable()
+    try:
+        before = scratch_files()
+        capture.diagnose()
+        capture.whatif({"gemm": 0.5})
+        assert scratch_files() == before
+    finally:
+        gc.enable()
+
+
+def test_a_full_scratch_folder_is_named(tmp_path, cut_into, monkeypatch):
+    class Full(io.RawIOBase):
+        def writable(self):
+            return True
+
+        def tell(self):
+            return 0
+
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    cut_into(3)
+    capture = wavelens.open(training(tmp_path))
+    monkeypatch.setattr(shelf.tempfile, "TemporaryFile", lambda: io.BufferedWriter(Full()))
+    with pytest.raises(wavelens.WavelensError, match=r"No space left on device\. Free some, or set TMPDIR"):
+        capture.diagnose()
+
+
+def test_cancelling_stops_before_the_next_segment(tmp_path, cut_into):
+    cut_into(3)
+    context, visited = Context(), []
+    with pytest.raises(CancelledError), analysing(open_capture(training(tmp_path), context), context) as analysis:
+        segment.in_segments(analysis, lambda each: (visited.append(each), context.cancel()))
+    assert len(visited) == 1

@@ -3,7 +3,7 @@
 import copy
 import glob
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -40,8 +40,12 @@ def matching(values: Mapping[str, str | int | None]) -> str:
 
 
 class Database:
-    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection, derived: DerivedFiles) -> None:
-        self.folder = folder
+    def __init__(
+        self, folder: Path, connection: duckdb.DuckDBPyConnection, derived: DerivedFiles, context: Context
+    ) -> None:
+        self.folder, self.context = folder, context
+        # What ends with the call that opened it. Its overlays share this.
+        self.cleanup = ExitStack()
         # In a narrowed database, the one that shows everything. SQL reaches its tables as `main.NAME`.
         self.whole = self
         # In the database of a segment, `whole` shows only that segment. This one shows all the capture.
@@ -66,7 +70,7 @@ class Database:
         overlay.schema, overlay.fetched, overlay._connection = schema, {}, self._connection.cursor()
         catalog = self.value("SELECT current_database()")
         overlay._connection.execute(f"USE {catalog}; CREATE SCHEMA {schema}; SET search_path = '{schema},main'")
-        self._connections.append(overlay._connection)
+        self._connections.append(self.cleanup.enter_context(overlay._connection))
         return overlay
 
     def connection_for(self, query: str) -> duckdb.DuckDBPyConnection:
@@ -93,10 +97,6 @@ class Database:
     def interrupt(self) -> None:
         for connection in self._connections:
             connection.interrupt()
-
-    def close_overlays(self) -> None:
-        for overlay in self._connections[1:]:
-            overlay.close()
 
     def records(self, kind: Callable[..., Record], query: str, parameters: Sequence[object] = ()) -> list[Record]:
         """One `kind` for each row. The columns are named as its fields."""
@@ -221,7 +221,7 @@ def connect(
 ) -> Iterator[Database]:
     """Open a capture's tables for our own queries. A user's SQL goes through `sandbox` instead."""
     with empty_catalog(is_small=not will_grow and are_small(folder.glob("*.parquet"))) as connection:
-        database = Database(folder, connection, derived)
+        database = Database(folder, connection, derived, context)
         try:
             with context.stopping_with(database.interrupt):
                 yield database
@@ -230,4 +230,4 @@ def connect(
         except duckdb.IOException as error:
             raise WavelensError(str(error)) from error
         finally:
-            database.close_overlays()
+            database.cleanup.close()

@@ -14,6 +14,7 @@ from wavelens.model.database import Database, literal
 from wavelens.model.engine import new_instance
 from wavelens.model.sandbox import OUT_OF_MEMORY, REFUSED, Query
 from wavelens.model.schema import TABLES
+from wavelens.runtime.context import Context
 from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.replies import encode, encoded_size
 from wavelens.runtime.settings import MIB
@@ -29,7 +30,9 @@ def main() -> int:
     # Ends this process even if its parent is killed first.
     signal.alarm(math.ceil(request["timeout_s"]) + 1)
     folder, derived = Path(request["folder"]), {name: Path(file) for name, file in request["derived"].items()}
-    database = Database(folder, new_instance(request["memory_bytes"], Path(request["spill"])), lambda _: derived)
+    database = Database(
+        folder, new_instance(request["memory_bytes"], Path(request["spill"])), lambda _: derived, Context()
+    )
     try:
         # All tables are defined, so that SHOW TABLES lists them.
         connection = database.connection_for(" ".join(TABLES))

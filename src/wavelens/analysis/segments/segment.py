@@ -32,8 +32,10 @@ class Segment:
         self.analysis, self.cut = analysis, cut
         self.database = _loaded(analysis.database, cut) if cut else analysis.database
         self.computed: dict[object, object] = {}
+        self._caches = (self.computed, self.database.fetched, self.database.whole.fetched)
         self._shelf = Shelf((Segment, Database, FunctionType)) if cut else None
         self._is_open = False
+        analysis.database.cleanup.callback(self._close)
 
     def own(self, owner: RankId) -> Stretch:
         """Return the time of a rank or a GPU that this segment answers for, and no other does."""
@@ -41,20 +43,27 @@ class Segment:
 
     @contextmanager
     def opened(self) -> Iterator["Segment"]:
+        self.database.context.check()
         # One figure's visit can ask for another figure of the whole capture, which then visits too.
         if self._is_open or not self._shelf:
             yield self
             return
-        caches = (self.computed, self.database.fetched, self.database.whole.fetched)
-        sizes, self._is_open = list(map(len, caches)), True
+        sizes, self._is_open = list(map(len, self._caches)), True
         try:
             yield self
         finally:
             self._is_open = False
-        if list(map(len, caches)) != sizes:
-            for cache, stored in zip(caches, self._shelf.stored(caches), strict=True):
+        if list(map(len, self._caches)) != sizes:
+            for cache, stored in zip(self._caches, self._shelf.stored(self._caches), strict=True):
                 cache.update(stored)
         self._shelf.release()
+
+    def _close(self) -> None:
+        """A segment and its figures refer to each other, so an idle server would keep their memory and files."""
+        for cache in (*self._caches, self.analysis.computed):
+            cache.clear()
+        if self._shelf:
+            self._shelf.close()
 
 
 def in_segments(analysis: Analysis, compute: Callable[[Segment], Result]) -> list[Result]:

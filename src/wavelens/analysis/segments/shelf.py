@@ -4,10 +4,12 @@ import io
 import mmap
 import pickle
 import tempfile
-import weakref
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+
+from wavelens.runtime.errors import WavelensError
 
 Value = TypeVar("Value")
 
@@ -26,7 +28,6 @@ class Shelf:
         """Objects of `shared_types` are not copied."""
         self._shared_types = shared_types
         self._file = tempfile.TemporaryFile()  # noqa: SIM115  It is closed with the shelf.
-        weakref.finalize(self, self._file.close)
         self._file.write(bytes(_ALIGNMENT))
         self._map: mmap.mmap | None = None
         # Those of the last copy, which need not be written again.
@@ -52,8 +53,14 @@ class Shelf:
         class Unpickler(pickle.Unpickler):
             persistent_load = staticmethod(lambda key: shared[key] if isinstance(key, int) else self._array_at(key))
 
-        Pickler(pickled := io.BytesIO()).dump(value)
-        self._file.flush()
+        try:
+            Pickler(pickled := io.BytesIO()).dump(value)
+            self._file.flush()
+        except OSError as error:
+            raise WavelensError(
+                f"A long capture needs scratch space, and {tempfile.gettempdir()} gave none: {error.strerror}. "
+                "Free some, or set TMPDIR to another folder."
+            ) from error
         self.release()
         self._map, self._arrays = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), {}
         return cast(Value, Unpickler(io.BytesIO(pickled.getvalue())).load())
@@ -62,6 +69,13 @@ class Shelf:
         """Give back the memory of the arrays that were used. They stay valid."""
         if self._map:
             self._map.madvise(mmap.MADV_DONTNEED)
+
+    def close(self) -> None:
+        """The file goes once none of its arrays is in use."""
+        self._map, self._arrays = None, {}
+        # Closing writes out the buffer, which fails again on a full disk.
+        with suppress(OSError):
+            self._file.close()
 
     def _write(self, array: np.ndarray) -> _Place:
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
