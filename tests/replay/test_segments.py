@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 from support.captures import kernel_csv, kernel_line
 from support.machine import Machine
-from support.programs import Program, diagnosed, finding, warned
+from support.programs import Program, diagnosed, finding, unchecked, warned
 from support.random_programs import prediction_error
 
 import wavelens
@@ -18,7 +18,9 @@ from wavelens.analysis.segments import cuts, segment, shelf
 from wavelens.runtime import settings
 from wavelens.runtime.context import Context
 from wavelens.runtime.errors import CancelledError
+from wavelens.tools.definition import Call
 from wavelens.tools.figures import analysing
+from wavelens.tools.whatif import capture_whatif
 from wavelens.workspace.captures import open_capture
 
 STEPS = 40
@@ -232,3 +234,32 @@ def test_cancelling_stops_before_the_next_segment(tmp_path, cut_into):
     with pytest.raises(CancelledError), analysing(open_capture(training(tmp_path), context), context) as analysis:
         segment.in_segments(analysis, lambda each: (visited.append(each), context.cancel()))
     assert len(visited) == 1
+
+
+def test_a_narrowed_what_if_counts_and_averages_over_all_segments(tmp_path, cut_into):
+    cut_into(4)
+    program = Program(tmp_path)
+    for step in range(STEPS):
+        with program.marker(f"ProfilerStep#{step}"):
+            program.launch("gemm", 1000 if step < STEPS // 2 else 3000)
+            program.block()
+    reply = capture_whatif(Call(Context()), str(program.write()), ["gemm=0.5"], balance=True, step=35)
+    assert reply["changes"][-1] == "gemm takes 0.5 times as long: 40 kernels"
+    # The launch takes 5 µs, and the kernel half of its mean of 2 ms.
+    assert (reply["measuredNs"], reply["predictedNs"]) == (3_005_000, 1_005_000)
+
+
+def test_a_step_at_the_edge_of_a_segment_is_no_barrier(tmp_path, cut_into):
+    def program(rank):
+        for step in range(STEPS):
+            start = rank.now
+            for _ in range(4):
+                yield from rank.launch("gemm", 700 + 300 * rank.number, host_us=600)
+            yield from rank.synchronize()
+            rank.step(step, start)
+
+    cut_into(4)
+    machine = Machine(2)
+    machine.run(program)
+    reply = diagnosed(machine.write(tmp_path, [0, 7 * 10**9]))
+    assert "no collective was recorded" in unchecked(reply)["straggler"]

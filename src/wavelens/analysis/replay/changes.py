@@ -2,7 +2,6 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +13,7 @@ from wavelens.analysis.replay.job import Job, job_of
 from wavelens.analysis.replay.launches import GpuNodes, RankNodes
 from wavelens.analysis.replay.transfers import medians
 from wavelens.analysis.segments.cuts import Stretch
-from wavelens.analysis.segments.segment import Segment, from_segments, in_segments
+from wavelens.analysis.segments.segment import Segment, in_segments
 from wavelens.analysis.timeline.host import CallKind, Spans, picked, spans_by_rank
 from wavelens.analysis.timeline.work import COMPUTE, COPY_KINDS, GpuId, Work
 from wavelens.model.database import Database, literal
@@ -58,7 +57,7 @@ class Scale:
     def matched(self, analysis: Analysis) -> tuple["Scale", Counter[str]]:
         """Return it as it matches, and how many of what. Letter case counts only if that leaves a match."""
         for scale in (self, replace(self, minds_case=False)):
-            if counts := sum(in_segments(analysis, scale._counts), Counter[str]()):
+            if counts := sum(in_segments(analysis, scale._counts, ignore_scope=True), Counter[str]()):
                 return scale, counts
         raise UsageError(self._why_unmatched(analysis))
 
@@ -111,7 +110,7 @@ class Scale:
         return spans.select(np.isin(rank.chains_of(spans.threads), chains))
 
     def _why_unmatched(self, analysis: Analysis) -> str:
-        known = sorted({number for number in from_segments(analysis, _numbers) if number is not None})
+        known = sorted(set[int]().union(*in_segments(analysis, _numbers, ignore_scope=True)))
         if self.rank is not None and self.rank not in known:
             return f"The capture has no rank {self.rank}. It has {some_of(list(map(str, known)), 16) or 'none'}."
         what = (
@@ -141,9 +140,11 @@ def _number_of(gpu: GpuNodes) -> int | None:
     return own.device if own.rank is None else own.rank
 
 
-def _numbers(segment: Segment) -> Iterator[int | None]:
-    if job := job_of(segment):
-        yield from (*map(_number_of, job.gpus), *(rank.records.host.rank.rank for rank in job.ranks))
+def _numbers(segment: Segment) -> set[int]:
+    job = job_of(segment)
+    assert job
+    numbers = (*map(_number_of, job.gpus), *(rank.records.host.rank.rank for rank in job.ranks))
+    return {number for number in numbers if number is not None}
 
 
 def _names_by_code(work: Work) -> list[str]:
@@ -225,7 +226,7 @@ def _compute_sums(analysis: Analysis) -> dict[GpuId, np.ndarray]:
             sums = [np.bincount(codes, weights, len(work.kernels)) for weights in (job.graph.lengths[nodes], None)]
             totals[work.gpu] = totals.get(work.gpu, 0) + np.array(sums)
 
-    in_segments(analysis, add)
+    in_segments(analysis, add, ignore_scope=True)
     return totals
 
 

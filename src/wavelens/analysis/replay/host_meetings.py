@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavelens.analysis.ranks.pairing import Sequence, pair
+from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.host import NO_SPANS, HostThreads, Spans, picked
 from wavelens.analysis.timeline.work import NONE
 from wavelens.model.intervals import Integers, groups
@@ -35,14 +36,15 @@ class HostMeetings:
 class MainThread:
     """A rank's leading threads, and the moments at which anything began or ended on them."""
 
-    def __init__(self, host: HostThreads, threads: list[int], silent_waits: Spans) -> None:
+    def __init__(self, host: HostThreads, threads: list[int], silent_waits: Spans, loaded: Stretch) -> None:
         layers = (Spans.joined([host.calls, silent_waits]), host.operators, host.sources, host.steps)
         # Libraries' frames can be millions, and matter only where no calls to a GPU show what the thread did.
         frames = NO_SPANS if len(host.calls) else host.frames.select(host.frames.named(_WAIT_FRAME))
         own = [each.select(np.isin(each.threads, threads)) for each in (*layers, frames)]
         self.calls, self.operators, *_, self._wait_frames = own
-        times = [column for each in own for column in (each.starts, each.ends)]
-        self.moments = np.sort(np.concatenate(times))
+        times = np.concatenate([column for each in own for column in (each.starts, each.ends)])
+        # A range that reaches out of a segment is loaded without what it holds, and would pass for a pause.
+        self.moments = np.sort(times[loaded.holds(times)])
 
     def last_before(self, times: Integers) -> Integers:
         return picked(self.moments, np.searchsorted(self.moments, times) - 1, 0)

@@ -59,7 +59,7 @@ def job_of(segment: Segment) -> Job | None:
     gloo = spans_by_rank(segment.database.whole, "ranges", "starts_with(name, 'gloo:')")
     silent = [silent_waits(rank.queues) for rank in records]
     threads = [
-        MainThread(rank.host, some[0].threads, waits.spans)
+        MainThread(rank.host, some[0].threads, waits.spans, segment.loaded(rank.host.rank))
         for rank, some, waits in zip(records, teams, silent, strict=True)
         if gloo or len(records) > 1
     ]

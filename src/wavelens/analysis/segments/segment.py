@@ -41,6 +41,10 @@ class Segment:
         """Return the time of a rank or a GPU that this segment answers for, and no other does."""
         return self.cut.own.get(owner, Stretch(0, 0)) if self.cut else Stretch()
 
+    def loaded(self, rank: RankId) -> Stretch:
+        """Return the time of which it has all of a rank's records. Some of them reach outside it."""
+        return self.cut.loaded[rank] if self.cut else Stretch()
+
     @contextmanager
     def opened(self) -> Iterator["Segment"]:
         self.database.context.check()
@@ -66,10 +70,12 @@ class Segment:
             self._shelf.close()
 
 
-def in_segments(analysis: Analysis, compute: Callable[[Segment], Result]) -> list[Result]:
+def in_segments(
+    analysis: Analysis, compute: Callable[[Segment], Result], *, ignore_scope: bool = False
+) -> list[Result]:
     """Return what `compute` gives for each segment, in order of time. It should be small."""
     results = []
-    for segment in segments(analysis):
+    for segment in _all_segments(analysis) if ignore_scope else segments(analysis):
         with segment.opened():
             results.append(compute(segment))
     return results
@@ -85,12 +91,19 @@ def from_segments(analysis: Analysis, compute: Callable[[Segment], Iterator[Resu
 @figure
 def segments(analysis: Analysis) -> list[Segment]:
     """Return those with work in scope."""
-    database = analysis.database
+    has_work = f"SELECT {' OR '.join(f'EXISTS (FROM {table})' for table in GPU_TABLES)}"
+    found = _all_segments(analysis)
+    if len(found) == 1 or not analysis.database.is_narrowed:
+        return found
+    return [each for each in found if each.database.value(has_work)] or [Segment(analysis)]
+
+
+@figure
+def _all_segments(analysis: Analysis) -> list[Segment]:
     records = sum(map(analysis.row_count, _TIMED_TABLES))
     most = min(records * _BYTES_PER_RECORD // settings.query_memory_bytes(), _MOST_SEGMENTS)
-    found = [Segment(analysis, cut) for cut in cuts_of(database.whole, most)] if most > 1 else []
-    has_work = f"SELECT {' OR '.join(f'EXISTS (FROM {table})' for table in GPU_TABLES)}"
-    return [each for each in found if not database.is_narrowed or each.database.value(has_work)] or [Segment(analysis)]
+    cuts = cuts_of(analysis.database.whole, most) if most > 1 else []
+    return [Segment(analysis, cut) for cut in cuts] or [Segment(analysis)]
 
 
 def _loaded(database: Database, cut: Cut) -> Database:
