@@ -40,13 +40,13 @@ class Passes:
         return np.where(borrows, frames.around(self.forward), own), borrows
 
 
-def passes_of(database: Database, spans: Spans, condition: str = "true") -> Passes:
-    """`condition` can keep the search to the processes that hold the spans."""
+def passes_of(database: Database, spans: Spans, condition: str = "true", is_near: str = "true") -> Passes:
+    """`condition` can keep the search to the processes that hold the spans, and `is_near` to some of their ranges."""
     *columns, keys, is_engine, is_node = database.arrays(
         f"""SELECT {THREAD}, start_ns, end_ns, if(sequence >= 0, (hash({PROCESS}, sequence) >> 2)::BIGINT, {NONE}),
                    {_IS_ENGINE}, {_IS_NODE} FROM ranges
             WHERE kind <> 'python' AND end_ns >= start_ns AND (sequence >= 0 OR {_IS_ENGINE} OR {_IS_NODE})
-              AND {condition}"""
+              AND {condition} AND {is_near}"""
     )
     ranges, is_backward = Spans(*columns), is_engine | is_node
     nodes, node_keys, forwards = ranges.select(is_backward), keys[is_backward], ranges.select(~is_backward)

@@ -15,11 +15,13 @@ from wavelens.analysis.operators.spans import Spans
 from wavelens.analysis.timeline.host import picked
 from wavelens.analysis.timeline.work import NONE
 from wavelens.model.database import Database
-from wavelens.model.intervals import Integers
+from wavelens.model.intervals import Integers, merged
 from wavelens.model.own_code import split_pytorch_frame
 from wavelens.model.part_columns import nullable
 
 _MODULE = "nn.Module: "
+# Backward work is placed by its forward operator, which lies in the same step. A step has fewer ranges than this.
+_NEAR_RANGES = 500_000
 # These pass a call on, and say nothing of who made it. A library of models, such as transformers, does say.
 _PLUMBING = re.compile(
     r"<(?!stdin|ipython)|(.*/)?(torch|triton|aiter|sgl_kernel|torchinductor_\w+|lib/python[\d.]+(?!/\w+-packages))/"
@@ -53,8 +55,11 @@ class Places:
             f"""SELECT id, {PROCESS}, {THREAD}, start_ns, coalesce(end_ns, start_ns) FROM ranges
                 SEMI JOIN placed USING (id) ORDER BY id"""
         )
-        self._is_here = f"{PROCESS} IN ({', '.join(map(str, [NONE, *set(processes.tolist())]))})"
-        self.passes = passes_of(database, Spans(*columns), self._is_here)
+        spans, own = Spans(*columns), set(processes.tolist())
+        in_process = f"{PROCESS} IN ({', '.join(map(str, [NONE, *own]))})"
+        is_near = _near(database, spans, in_process, len(own))
+        self._is_here = f"{in_process} AND {is_near}"
+        self.passes = passes_of(database, spans, in_process, is_near)
 
     @cached_property
     def frames(self) -> Named:
@@ -104,6 +109,18 @@ class Places:
         known = np.array(list(names), np.int64)
         rows = np.isin(keys, known)
         return Spans(*columns).select(rows), Named(list(names.values()), np.searchsorted(known, keys[rows]))
+
+
+def _near(database: Database, spans: Spans, in_process: str, processes: int) -> str:
+    """Return a condition on `ranges`, so that placing a few spans does not fetch all of a long capture."""
+    ((count, length_ns),) = database.tuples(
+        f"SELECT count(*), max(end_ns) - min(start_ns) FROM ranges WHERE {in_process}"
+    )
+    if count <= _NEAR_RANGES * processes:
+        return "true"
+    reach_ns = length_ns * _NEAR_RANGES * processes // count
+    stretches = zip(*merged(spans.starts - reach_ns, spans.ends + reach_ns), strict=True)
+    return f"({' OR '.join(f'(end_ns >= {first} AND start_ns <= {last})' for first, last in stretches)})"
 
 
 def _is_the_programs(frame: str) -> bool:
