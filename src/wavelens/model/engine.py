@@ -49,7 +49,10 @@ _shared_instance = cache(new_instance)
 
 @contextmanager
 def spilling_early(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
-    """Use a third of the memory meanwhile. This is for sums and joins, which would fill all of it before they spill."""
+    """Use a third of the memory meanwhile. This is for sums and joins, which would fill all of it before they spill.
+
+    Setting the limit again also makes DuckDB give back what they freed.
+    """
 
     def limit(memory_bytes: int) -> None:
         connection.execute(f"SET threads = {_threads_for(memory_bytes)}; SET memory_limit = '{memory_bytes}B'")

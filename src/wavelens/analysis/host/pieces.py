@@ -14,7 +14,7 @@ from wavelens.analysis.timeline.host import Spans, picked
 from wavelens.analysis.timeline.idle import LONG_PIECE_NS
 from wavelens.analysis.timeline.range_names import INTERRUPTIONS, PYTHON_FRAME, Chore
 from wavelens.analysis.timeline.work import NONE
-from wavelens.model.intervals import Integers, groups, innermost, is_inside, merged, parents
+from wavelens.model.intervals import Integers, distinct_sorted, groups, innermost, is_inside, merged, parents
 
 _BACKWARD, _MODULE = r"^autograd::engine::|Backward\d*$", r"^nn\.Module: "
 _PYTORCH_CALL = rf"^torch/|{_MODULE}|^<built-in method \w+ of (Tensor|type) "
@@ -36,7 +36,7 @@ class Pieces:
         self._chores = thread.own(thread.host.chores)
         layers = (self.functions, self.calls, self._chores, thread.operators)
         edges = [times for each in layers for times in (each.starts, each.ends)]
-        cuts = np.unique(np.concatenate([*thread.steps, *thread.waits, *self._model, *edges]))
+        cuts = distinct_sorted(*thread.steps, *thread.waits, *self._model, *edges)
         is_kept = is_inside(*thread.steps, cuts[:-1]) & ~is_inside(*thread.waits, cuts[:-1])
         self.starts, self.ends = cuts[:-1][is_kept], cuts[1:][is_kept]
 

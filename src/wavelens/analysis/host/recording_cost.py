@@ -12,7 +12,7 @@ from wavelens.analysis.host.threads import HostThread, Stretches, overlap_ns, wi
 from wavelens.analysis.replay.draft import Draft
 from wavelens.analysis.timeline.host import Spans, picked
 from wavelens.analysis.timeline.range_names import PYTHON_FRAME
-from wavelens.model.intervals import innermost, merged
+from wavelens.model.intervals import distinct_sorted, innermost, merged
 
 # Calls are dense where something begins or ends at least this often.
 _DENSE_NS = 20_000
@@ -62,7 +62,7 @@ def unprofiled_by_count(threads: list[HostThread], operator_ns: float) -> Unprof
 def _places(thread: HostThread) -> tuple[Stretches, Stretches, Stretches]:
     """Return the thread's dense time, its other time in Python's own frames, and all its time."""
     ranges = Spans.joined([thread.frames, thread.operators])
-    cuts = np.unique(np.append(ranges.starts, ranges.ends))
+    cuts = distinct_sorted(ranges.starts, ranges.ends)
     is_dense = np.diff(cuts) < _DENSE_NS
     starts, ends = cuts[:-1][~is_dense], cuts[1:][~is_dense]
     is_python = np.append(thread.frames.named(PYTHON_FRAME), np.zeros(len(thread.operators), bool))

@@ -20,8 +20,8 @@ from wavelens.model.engine import spilling_early
 
 # The categories of kernel that can do a matrix operator's work.
 _MATRIX_CATEGORIES = ("GEMM", "convolution", "attention", "MoE", "other")
-# Adding up fewer by call takes under 300 MB.
-_MANY_DISPATCHES = 1_000_000
+# Adding up fewer by call takes little memory.
+_MANY_DISPATCHES = 100_000
 _LARGEST_INTEGER = 2**63 - 1
 
 

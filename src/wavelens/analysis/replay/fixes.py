@@ -16,7 +16,7 @@ from wavelens.analysis.timeline.host import CallKind, Spans
 from wavelens.analysis.timeline.idle import LONG_PIECE_NS
 from wavelens.analysis.timeline.range_names import Chore
 from wavelens.analysis.timeline.work import COMMUNICATION, COMPUTE, NONE, GpuId, RankId
-from wavelens.model.intervals import Integers, innermost, intersection, merged
+from wavelens.model.intervals import Integers, distinct_sorted, innermost, intersection, merged
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,7 @@ class NoPauses:
             for chain in rank.chains:
                 times, spans = host.times[host.of_chain(chain)], named.select(rank.chains_of(named.threads) == chain)
                 long = np.flatnonzero(draft.job.graph.lengths[host.first :][host.of_chain(chain)] >= LONG_PIECE_NS)
-                edges = np.unique(np.concatenate((times[:1], times[-1:], spans.starts, spans.ends)))
+                edges = distinct_sorted(times[:1], times[-1:], spans.starts, spans.ends)
                 around = innermost(spans.starts, spans.ends, edges[:-1], edges[1:])
                 is_gone = np.append(spans.ids < own_count, None in self.own)[around]
                 gone = merged(edges[:-1][is_gone], edges[1:][is_gone])

@@ -19,7 +19,7 @@ from wavelens.analysis.timeline.host import picked
 from wavelens.analysis.timeline.work import COMMUNICATION, COPY_KINDS, NONE, RankId
 from wavelens.model.database import Database
 from wavelens.model.derivation import Batch
-from wavelens.model.intervals import Integers, is_inside, merged
+from wavelens.model.intervals import Integers, distinct_sorted, is_inside, merged
 
 _PARTS = list(Part)
 # In the order of `Work.kinds`.
@@ -121,7 +121,7 @@ def _on_host(segment: Segment, rank: RankNodes, chain: int) -> Iterator[dict[str
     layers = [each.select(rank.chains_of(each.threads) == chain) for each in (host.calls, host.operators, host.sources)]
     busy, once = merged(own.starts, own.ends), merged(own.starts[own.is_start_up], own.ends[own.is_start_up])
     edges = [times[is_inside(*busy, times)] for layer in layers for times in (layer.starts, layer.ends)]
-    cuts = np.unique(np.concatenate([*busy, *once, *edges]))
+    cuts = distinct_sorted(*busy, *once, *edges)
     kept = np.flatnonzero(is_inside(*busy, cuts[:-1]))
     starts, ends = cuts[kept], cuts[kept + 1]
     call, operator, source = (

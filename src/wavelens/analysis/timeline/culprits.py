@@ -8,7 +8,7 @@ import numpy as np
 
 from wavelens.analysis.timeline.host import CallKind, HostThreads, Spans, picked
 from wavelens.analysis.timeline.work import NONE
-from wavelens.model.intervals import Integers
+from wavelens.model.intervals import Integers, distinct_sorted
 
 
 class Cause(StrEnum):
@@ -126,7 +126,7 @@ def _pieces(stretches: Stretches, layers: tuple[Spans, ...], cuts: Integers) -> 
         return np.where(times < stretches.ends[owners], owners, NONE)
 
     edges = [times[owners_of(times) != NONE] for layer in layers for times in (layer.starts, layer.ends)]
-    points = np.unique(np.concatenate([stretches.starts, stretches.ends, cuts, *edges]))
+    points = distinct_sorted(stretches.starts, stretches.ends, cuts, *edges)
     owners = owners_of(points[:-1])
     inside = owners != NONE
     return owners[inside], points[:-1][inside], points[1:][inside]

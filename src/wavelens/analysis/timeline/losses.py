@@ -110,7 +110,7 @@ def _launches(segment: Segment) -> Iterator[tuple[RankId, _Launches]]:
         has_work = np.isin(launches, calls.rows_of(np.concatenate([work.launches for work in works])))
         is_chosen = is_own
         if database.is_narrowed:
-            is_chosen = is_own & np.isin(starts, _starts_in_scope(database).get(rank, [starts[:0]])[0])
+            is_chosen = is_own & np.isin(calls.ids[launches], _calls_in_scope(database).get(rank, [starts[:0]])[0])
         bare = np.flatnonzero(is_own & ~has_work)
         bare = bare[~_overlaps(host, launches[bare], launches[has_work]) & ~_is_captured(host, starts[bare])]
         found = _Launches(
@@ -128,8 +128,8 @@ def _launches(segment: Segment) -> Iterator[tuple[RankId, _Launches]]:
 
 
 @per_database
-def _starts_in_scope(database: Database) -> dict[RankId, list[Integers]]:
-    return by_rank(database, "host_calls", "start_ns", "FROM host_calls")
+def _calls_in_scope(database: Database) -> dict[RankId, list[Integers]]:
+    return by_rank(database, "host_calls", "id", "FROM host_calls")
 
 
 def _overlaps(host: HostThreads, bare: Integers, fruitful: Integers) -> np.ndarray:

@@ -101,7 +101,7 @@ def _launches(work: Work, host: HostThreads) -> Integers:
     """Return each work's row in `host.calls`. Copies that name no call are paired in order with as many calls."""
     calls, launches = host.calls, host.calls.rows_of(work.launches)
     if len(loose := np.flatnonzero((launches == NONE) & (work.kinds == COPIES))):
-        free = np.setdiff1d(np.flatnonzero(calls.named("Memcpy")), launches)
+        free = np.flatnonzero(calls.named("Memcpy") & (np.bincount(launches + 1, minlength=len(calls) + 1)[1:] == 0))
         if len(free) == len(loose) == np.count_nonzero(work.kinds == COPIES):
             launches[loose] = free[np.argsort(calls.starts[free], kind="stable")]
     return launches

@@ -12,7 +12,7 @@ from wavelens.analysis.timeline.host import CallKind, picked
 from wavelens.analysis.timeline.queues import EARLIEST, QUEUE_DEPTH, Queues
 from wavelens.analysis.timeline.recorded_waits import RecordedWaits
 from wavelens.analysis.timeline.work import COPIES, COPY_KINDS, NONE
-from wavelens.model.intervals import Integers
+from wavelens.model.intervals import Integers, distinct_sorted
 
 # A GPU's clock can be this far from its host's, and a waiting thread takes up to this long to wake.
 CLOCK_SLACK_NS, _WAKE_NS = 10_000, 50_000
@@ -69,7 +69,7 @@ def host_waits(queues: Queues, recorded: RecordedWaits) -> HostWaits:
     unnamed = _unnamed(queues, is_open & ~is_event & ~is_device & ~is_stream)
     is_open[unnamed[0]] = False
     is_open &= ~is_event & ~is_device & ~is_stream
-    held = np.union1d(_slow_at_deepest(queues, is_open), _stalled_behind_older_work(queues, is_open))
+    held = distinct_sorted(_slow_at_deepest(queues, is_open), _stalled_behind_older_work(queues, is_open))
     full = _just_before_return(queues, held, calls.starts)
     guessed = [*_for_streams(queues, np.flatnonzero(is_stream)), _for_events(queues, np.flatnonzero(is_event), starts)]
     pairs = [*sure, unnamed, full, *guessed]
