@@ -49,18 +49,17 @@ _shared_instance = cache(new_instance)
 
 @contextmanager
 def spilling_early(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
-    """Use a third of the memory meanwhile. This is for sums and joins, which would fill all of it before they spill.
-
-    Setting the limit again also makes DuckDB give back what they freed.
-    """
+    """Use a third of the memory meanwhile. This is for sums and joins, which would fill all of it before they spill."""
 
     def limit(memory_bytes: int) -> None:
         connection.execute(f"SET threads = {_threads_for(memory_bytes)}; SET memory_limit = '{memory_bytes}B'")
 
     memory_bytes = settings.query_memory_bytes()
-    limit(max(memory_bytes // 3, min(memory_bytes, _LEAST_BYTES)))
+    limit(lower := max(memory_bytes // 3, min(memory_bytes, _LEAST_BYTES)))
     try:
         yield
+        # DuckDB gives back what the queries freed only when its limit is lowered.
+        limit(lower - 1)
     finally:
         limit(memory_bytes)
 

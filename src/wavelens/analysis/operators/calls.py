@@ -104,6 +104,9 @@ def alike_calls(analysis: Analysis) -> list[AlikeCalls]:
             LEFT JOIN (SELECT id AS step_id, name AS step FROM main.steps) USING (step_id)
             ORDER BY ns DESC, name, input_dims, group_id"""
     )
+    # The table stays in memory for the whole analysis, which needs half of its columns.
+    for column in ("record_id", "code", "workgroups", "all_workgroups", "rearranging_ns", "delegates", "device"):
+        database.execute(f"ALTER TABLE operator_calls DROP COLUMN {column}")
     width = len(fields(Recorded))
     return [
         AlikeCalls(id, Recorded(*row[:width]), devices[device or 0], None if code is None else kernels[code], *rest)
