@@ -263,3 +263,17 @@ def test_a_step_at_the_edge_of_a_segment_is_no_barrier(tmp_path, cut_into):
     machine.run(program)
     reply = diagnosed(machine.write(tmp_path, [0, 7 * 10**9]))
     assert "no collective was recorded" in unchecked(reply)["straggler"]
+
+
+def test_a_gpu_that_is_seldom_used_leaves_the_segments_short(tmp_path, cut_into):
+    cut_into(5)
+    # One GPU runs 1,000 kernels 10 µs apart, and the other 20, each with one of those.
+    lines = [kernel_line("gemm", 10_000 * at, 10_000 * at + 6000) for at in range(1, 1001)]
+    lines += [kernel_line("log", 10_000 * at, 10_000 * at + 1000, agent=3) for at in range(1, 1001, 50)]
+    context = Context()
+    with analysing(open_capture(kernel_csv(tmp_path, *lines), context), context) as analysis:
+        loads = [each.database.value("SELECT count(*) FROM dispatches") for each in segment.segments(analysis)]
+    # A fifth of the work, the margins, and two of the other GPU's gaps at most.
+    assert len(loads) == 5
+    assert max(loads) <= 204 + 2 * (8 + 16) + 2 * 51
+    assert diagnosed(tmp_path)["breakdown"]["idleNs"] == 999 * 4000 + 19 * 499_000

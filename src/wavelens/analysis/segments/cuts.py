@@ -6,6 +6,7 @@ loads a margin: the launches of its work, its steps whole, and enough on each si
 
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class Stretch(NamedTuple):
 
     @property
     def is_opening(self) -> bool:
-        """No segment has an earlier one."""
+        """It is the first of its rank or GPU."""
         return self.since == _LONG_AGO
 
     def holds(self, times: Integers) -> np.ndarray:
@@ -69,10 +70,7 @@ class _Bins(NamedTuple):
     def needed_for(self, first: int, last: int) -> Stretch:
         """A step lasts until the next one starts, so that is loaded too."""
         rows = np.flatnonzero((self.tills >= first) & (self.sinces <= last))
-        # How far the host could have run ahead depends on as much earlier work as a queue holds.
-        passed = np.cumsum(self.counts)
-        queued = np.searchsorted(passed, passed[np.searchsorted(self.starts, first).clip(1) - 1] - QUEUE_DEPTH)
-        around = slice(min(rows[0], queued), rows[-1] + 2)
+        around = slice(rows[0], rows[-1] + 2)
         return Stretch(int(self.sinces[around].min()), int(self.tills[around].max()))
 
 
@@ -122,28 +120,51 @@ def _bins(database: Database, width_ns: int) -> dict[GpuId, _Bins]:
 
 
 def _cuts(bins: dict[GpuId, _Bins], zeros: dict[RankId, int], count: int) -> list[Cut]:
-    times = np.concatenate([own.starts - zeros[gpu.owner] for gpu, own in bins.items()])
-    order = np.argsort(times)
-    passed = np.cumsum(np.concatenate([own.counts for own in bins.values()])[order])
+    """Give each segment an equal share of the work. Those that get none are left out."""
+    times, passed = _work_passed([(own.starts - zeros[gpu.owner], own.counts) for gpu, own in bins.items()])
     shares = (np.arange(count + 1) + np.array([[-_MARGIN], [0], [_MARGIN]])).clip(0, count) / count
-    earlier, moments, later = times[order][np.searchsorted(passed, shares * passed[-1])]
-    cuts, by_rank = [Cut({}, {}) for _ in range(count)], defaultdict(list)
-    for gpu in bins:
-        by_rank[gpu.owner].append(gpu)
+    # On the common clock: each cut, and how far the margins reach on both sides of it.
+    moments = times[np.searchsorted(passed, shares * passed[-1])]
+    cuts, by_rank = [Cut({}, {}) for _ in range(count)], defaultdict[RankId, dict[GpuId, _Bins]](dict)
+    for gpu, own in bins.items():
+        by_rank[gpu.owner][gpu] = own
     for rank, gpus in by_rank.items():
-        starts = {rank: np.sort(np.concatenate([bins[gpu].starts for gpu in gpus]))}
-        for owner, own in (starts | {gpu: bins[gpu].starts for gpu in gpus}).items():
-            places = np.searchsorted(own, moments[1:-1] + zeros[rank])
-            edges = [_LONG_AGO, *np.concatenate([[_LONG_AGO], own[1:], [_NEVER]])[places].tolist(), _NEVER]
-            for cut, since, till in zip(cuts, edges, edges[1:], strict=False):
-                cut.own.update({owner: Stretch(since, till)} if since < till else {})
-        for cut, first, last in zip(cuts, earlier + zeros[rank], later[1:] + zeros[rank], strict=False):
-            needs = [
-                bins[gpu].needed_for(first, last if cut.own[gpu].till == _NEVER else max(last, cut.own[gpu].till))
-                for gpu in gpus
-                if gpu in cut.own
-            ]
-            if needs:
-                sinces, tills = zip(cut.own[rank], *needs, strict=True)
-                cut.loaded[rank] = Stretch(min(sinces), max(tills))
+        _add_rank(cuts, rank, gpus, *(moments + zeros[rank]))
     return [cut for cut in cuts if cut.loaded]
+
+
+def _add_rank(
+    cuts: list[Cut], rank: RankId, gpus: dict[GpuId, _Bins], earlier: Integers, moments: Integers, later: Integers
+) -> None:
+    starts, passed = _work_passed([(own.starts, own.counts) for own in gpus.values()])
+    _share_out(cuts, rank, starts, moments)
+    for gpu, own in gpus.items():
+        _share_out(cuts, gpu, own.starts, moments)
+    # How far the host could have run ahead depends on as much earlier work as the queues hold. They are counted
+    # together, or else a GPU that is seldom used would have each segment load all before it.
+    before = passed[np.searchsorted(starts, earlier).clip(1) - 1]
+    firsts = np.minimum(earlier, starts[np.searchsorted(passed, before - QUEUE_DEPTH * len(gpus))])
+    for cut, first, last in zip(cuts, firsts, later[1:], strict=False):
+        needs = [
+            own.needed_for(first, last if cut.own[gpu].till == _NEVER else max(last, cut.own[gpu].till))
+            for gpu, own in gpus.items()
+            if gpu in cut.own
+        ]
+        if needs:
+            sinces, tills = zip(cut.own[rank], *needs, strict=True)
+            cut.loaded[rank] = Stretch(min(sinces), max(tills))
+
+
+def _work_passed(some: list[tuple[Integers, Integers]]) -> tuple[Integers, Integers]:
+    """Given the starts and counts of some GPUs' bins, return all starts in order, and the work up to each."""
+    starts, counts = np.concatenate(some, axis=1)
+    order = np.argsort(starts)
+    return starts[order], np.cumsum(counts[order])
+
+
+def _share_out(cuts: list[Cut], owner: RankId, starts: Integers, moments: Integers) -> None:
+    """Cut the time of a rank or a GPU at the first of its `starts` from each moment on."""
+    inner = np.concatenate([[_LONG_AGO], starts[1:], [_NEVER]])[np.searchsorted(starts, moments[1:-1])]
+    for cut, (since, till) in zip(cuts, pairwise([_LONG_AGO, *inner.tolist(), _NEVER]), strict=True):
+        if since < till:
+            cut.own[owner] = Stretch(since, till)

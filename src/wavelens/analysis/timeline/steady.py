@@ -39,8 +39,8 @@ def steady_states(analysis: Analysis) -> dict[GpuId, Steady]:
         if steps is not None:
             marked[gpu].append(steps)
     loops, found = loops_of(analysis, opens.keys() - marked.keys()), {}
-    for gpu, opens_ns in opens.items():
-        loop = loops.get(gpu)
+    for gpu in sorted(opens, key=GpuId.order):
+        opens_ns, loop = opens[gpu], loops.get(gpu)
         starts, stops, begun = (
             loop.steady_steps if loop else np.concatenate([np.zeros((3, 0), np.int64), *marked[gpu]], axis=1)
         )
