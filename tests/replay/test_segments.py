@@ -277,3 +277,12 @@ def test_a_gpu_that_is_seldom_used_leaves_the_segments_short(tmp_path, cut_into)
     assert len(loads) == 5
     assert max(loads) <= 204 + 2 * (8 + 16) + 2 * 51
     assert diagnosed(tmp_path)["breakdown"]["idleNs"] == 999 * 4000 + 19 * 499_000
+
+
+def test_an_idle_gpus_gap_is_on_the_critical_path_once(tmp_path, cut_into):
+    cut_into(5)
+    # One GPU runs 1,000 kernels 10 µs apart. The other has a gap over a third of them.
+    lines = [kernel_line("gemm", 10_000 * at, 10_000 * at + 6000) for at in range(1, 1001)]
+    lines += [kernel_line("log", 10_000 * at, 10_000 * at + 1000, agent=3) for at in (100, 150, 500)]
+    path = wavelens.open(kernel_csv(tmp_path, *lines)).sql("SELECT sum(duration_ns) FROM critical_path")
+    assert path[0][0].as_py() == 999 * 10_000 + 6000

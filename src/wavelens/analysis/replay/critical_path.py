@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from wavelens.analysis.replay.job import Job
 from wavelens.analysis.replay.launches import RankNodes
 from wavelens.analysis.replay.outline import outline
 from wavelens.analysis.replay.prediction import Replay, measured, unchanged
+from wavelens.analysis.replay.tracks import tracks
 from wavelens.analysis.segments.segment import Segment, from_segments, in_segments
 from wavelens.analysis.timeline.gaps import LAUNCH_LATENCY_NS
 from wavelens.analysis.timeline.host import Spans, picked
@@ -96,7 +97,7 @@ class Tally(NamedTuple):
 def on_path(done: Replay) -> OnPath:
     job = done.draft.job
     found = OnPath(*np.zeros((2, len(done.ends)), np.int64))
-    for run, windows in windows_of(done.courses).items():
+    for run, windows in path_windows(done).items():
         last = _last_node(job, done, run, int(windows[1][-1]))
         path = job.graph.critical_path(done.ends, done.is_off, done.lengths, done.delays, last)
         reached = 0
@@ -108,6 +109,25 @@ def on_path(done: Replay) -> OnPath:
     if done.is_past is not None:
         found.own[done.is_past] = found.delay[done.is_past] = 0
     return found
+
+
+def path_windows(done: Replay) -> dict[int, tuple[Integers, Integers]]:
+    """Return, by run, the stretches of replayed time in which a segment's path counts.
+
+    An idle GPU's gap can reach far into later segments, which count that time for the other GPUs of its rank.
+    """
+    some, courses = tracks(done.draft.segment), []
+    tills: dict[int, int] = {}
+    for track in some:
+        till = (track.gpu or track.rank).records.own.till
+        tills[track.rank.first_chain] = min(till, tills.get(track.rank.first_chain, till))
+    for track, course in zip(some, done.courses, strict=True):
+        if (till := tills[track.rank.first_chain]) < track.ends[-1]:
+            (last,) = track.moments(np.array([till]), done.ends, done.lengths)
+            courses.append(replace(course, starts=np.minimum(course.starts, last), ends=np.minimum(course.ends, last)))
+        else:
+            courses.append(course)
+    return windows_of(courses)
 
 
 def _last_node(job: Job, done: Replay, run: int, end_ns: int) -> int:

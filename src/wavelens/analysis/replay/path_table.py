@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from wavelens.analysis.figures import Analysis, figure
-from wavelens.analysis.replay.courses import windows_of
-from wavelens.analysis.replay.critical_path import Part, recorded_path
+from wavelens.analysis.replay.critical_path import Part, path_windows, recorded_path
 from wavelens.analysis.replay.launches import GpuNodes, RankNodes
 from wavelens.analysis.replay.prediction import unchanged
 from wavelens.analysis.replay.tracks import tracks
@@ -81,7 +80,7 @@ def _on_path(segment: Segment, owner: RankId, nodes: Integers, ends: Integers) -
 
 @figure
 def _windows(segment: Segment) -> dict[int, tuple[Integers, Integers]]:
-    return windows_of(unchanged(segment).courses)
+    return path_windows(unchanged(segment))
 
 
 def _columns(owner: RankId, found: _Stretches, parts: Integers | int) -> dict[str, pa.Array]:

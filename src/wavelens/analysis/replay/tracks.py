@@ -48,7 +48,7 @@ class Track:
     def replayed(self, ends: Integers, lengths: Integers) -> tuple[Integers, Integers, Integers]:
         """Given each node's end and length, return the starts and ends of its stretches, and the steps' lengths."""
         starts, stops, step_starts, step_stops = np.split(
-            self._moments(np.concatenate([self.starts, self.ends, self.step_starts, self.step_stops]), ends, lengths),
+            self.moments(np.concatenate([self.starts, self.ends, self.step_starts, self.step_stops]), ends, lengths),
             np.cumsum([len(self.starts), len(self.ends), len(self.step_starts)]),
         )
         # A stretch ends when both its GPU work and its host work have.
@@ -64,7 +64,7 @@ class Track:
         zero = host.times[rows.start]
         return np.asarray(np.rint(np.interp(times - zero, host.times[rows] - zero, ends[host.first :][rows])), np.int64)
 
-    def _moments(self, times: Integers, ends: Integers, lengths: Integers) -> Integers:
+    def moments(self, times: Integers, ends: Integers, lengths: Integers) -> Integers:
         """Return when the replay gets as far as the recording had at each of some times."""
         on_host = self._on_host(times, ends)
         if not self.gpu:
