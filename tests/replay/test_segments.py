@@ -128,6 +128,19 @@ def test_a_late_pause_before_a_rare_kernel_is_no_start_up(tmp_path, cut_into):
     assert program.report()["idleCauses"]["startUpNs"] == 0
 
 
+def test_a_pause_that_recurs_only_in_other_segments_is_no_start_up(tmp_path, cut_into):
+    cut_into(4)
+    program = Program(tmp_path)
+    for step in range(STEPS):
+        with program.marker(f"ProfilerStep#{step}"):
+            program.launch("gemm", 1000)
+            program.block()
+            if step in (5, 35):
+                program.wait(50_000)
+                program.launch("checksum", 10)
+    assert program.report()["idleCauses"]["startUpNs"] == 0
+
+
 def test_kernels_lost_after_a_buffer_filled_are_counted(tmp_path, cut_into):
     cut_into(4)
     program = Program(tmp_path)

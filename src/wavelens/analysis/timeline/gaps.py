@@ -8,12 +8,13 @@ from collections import Counter
 
 import numpy as np
 
-from wavelens.analysis.segments.segment import Segment
+from wavelens.analysis.figures import Analysis, figure
+from wavelens.analysis.segments.segment import Segment, in_segments
 from wavelens.analysis.timeline.culprits import Cause, Pieces, Stretches, name_culprits
 from wavelens.analysis.timeline.host import CallKind, HostThreads, picked
 from wavelens.analysis.timeline.leads import lost_leads
-from wavelens.analysis.timeline.records import GpuRecords, RankRecords
-from wavelens.analysis.timeline.work import COPIES, GPU_KEY, NONE, Activity, Work, in_capture
+from wavelens.analysis.timeline.records import GpuRecords, RankRecords, gpus_with_work
+from wavelens.analysis.timeline.work import COPIES, GPU_KEY, NONE, Activity, GpuId, Work, in_capture
 from wavelens.model.intervals import Integers, covered_before, intersection, merged
 
 # Holistic Trace Analysis takes a shorter gap for the ordinary cost of a launch.
@@ -35,15 +36,8 @@ class Gaps:
         self.activity, self.host, self.steady_ns = activity, host, steady_ns
         work, calls = activity.everything, host.calls
         self.starts, self.ends, nexts = _gaps(activity)
-        is_first_use, is_blocking = _first_uses(segment, work, host, launches), host.call_kinds == CallKind.BLOCKING
-        host_ends = self.ends
-        if len(calls):
-            is_blocking[rank.waits.calls[~rank.waits.is_full_queue]] = True
-            is_blocking &= host.call_kinds != CallKind.ALLOCATION
-            waiting_from = np.append(_waiting_from(work, host, launches, is_blocking), _NEVER)[nexts]
-            host_ends = np.where(waiting_from <= self.starts, self.starts, self.ends)
-            host_ends = np.where(host_ends - waiting_from >= LAUNCH_LATENCY_NS, waiting_from, host_ends)
-            host_ends = np.maximum(host_ends, self.starts)
+        is_first_use, is_blocking = _first_uses(segment, work, host, launches), _are_blocking(rank)
+        host_ends = _host_ends(rank, gpu, self.starts, self.ends, nexts)
         is_queued, is_early = host_ends == self.starts, self.starts < steady_ns
         is_long = ~is_queued & (self.ends - self.starts >= LAUNCH_LATENCY_NS)
         long = np.flatnonzero(is_long)
@@ -113,6 +107,24 @@ def _gaps(activity: Activity) -> tuple[Integers, Integers, Integers]:
     return starts, ends, nexts[owners]
 
 
+def _are_blocking(rank: RankRecords) -> np.ndarray:
+    """For each host call, whether it waits for the GPU. An allocation that does so is its own fault."""
+    kinds = rank.host.call_kinds
+    is_blocking = kinds == CallKind.BLOCKING
+    if len(kinds):
+        is_blocking[rank.waits.calls[~rank.waits.is_full_queue]] = True
+    return np.asarray(is_blocking & (kinds != CallKind.ALLOCATION))
+
+
+def _host_ends(rank: RankRecords, gpu: GpuRecords, starts: Integers, ends: Integers, nexts: Integers) -> Integers:
+    """For each gap, return until when the host is to blame."""
+    if not len(rank.host.calls):
+        return ends
+    waiting_from = np.append(_waiting_from(gpu.work, rank.host, gpu.launches, _are_blocking(rank)), _NEVER)[nexts]
+    host_ends = np.where(waiting_from <= starts, starts, ends)
+    return np.maximum(np.where(host_ends - waiting_from >= LAUNCH_LATENCY_NS, waiting_from, host_ends), starts)
+
+
 def _waiting_from(work: Work, host: HostThreads, launches: Integers, is_blocking: np.ndarray) -> Integers:
     """For each row of work, return when it or any later row had been handed to the GPU."""
     handed = picked(host.calls.ends, launches, _NEVER)
@@ -168,4 +180,25 @@ def _precedes_first_use(segment: Segment, work: Work, nexts: Integers, lengths: 
         np.maximum.at(longest_later, which[~is_first], lengths[~is_first])
         found &= is_first & runs_again[which] & (lengths > _FIRST_USE_FACTOR * longest_later[which])
         found[found] = _are_outermost(segment, work.starts[nexts[found]])
+        if segment.cut and found.any():
+            found[found] = lengths[found] > _FIRST_USE_FACTOR * _longest_later(segment.analysis)[work.gpu][codes[found]]
     return np.asarray(found)
+
+
+@figure
+def _longest_later(analysis: Analysis) -> dict[GpuId, Integers]:
+    """For each GPU and kernel, return the longest gap in any segment before a run that is not its first."""
+    longest: dict[GpuId, Integers] = {}
+
+    def add(segment: Segment) -> None:
+        for rank, gpu, activity in gpus_with_work(segment):
+            work, (starts, ends, nexts) = gpu.work, _gaps(activity)
+            codes = picked(work.codes, nexts)
+            kept = (codes >= 0) & gpu.own.holds(starts) & (ends - starts >= LAUNCH_LATENCY_NS)
+            kept &= _host_ends(rank, gpu, starts, ends, nexts) > starts
+            kept[kept] = ~_are_outermost(segment, work.starts[nexts[kept]])
+            own = longest.setdefault(work.gpu, np.zeros(len(work.kernels), np.int64))
+            np.maximum.at(own, codes[kept], (ends - starts)[kept])
+
+    in_segments(analysis, add)
+    return longest
