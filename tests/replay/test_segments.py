@@ -299,3 +299,17 @@ def test_an_idle_gpus_gap_is_on_the_critical_path_once(tmp_path, cut_into):
     lines += [kernel_line("log", 10_000 * at, 10_000 * at + 1000, agent=3) for at in (100, 150, 500)]
     path = wavelens.open(kernel_csv(tmp_path, *lines)).sql("SELECT sum(duration_ns) FROM critical_path")
     assert path[0][0].as_py() == 999 * 10_000 + 6000
+
+
+def test_a_rank_can_have_a_segment_to_itself(tmp_path, cut_into):
+    cut_into(6)
+    # Rank 1 ends at a cut, so its last kernels lie in the margin of a segment that is all rank 0's.
+    for rank, count in enumerate((250, 50)):
+        program = Program(tmp_path)
+        program.path = tmp_path / f"rank{rank}.json"
+        for _ in range(count):
+            program.launch("gemm", 95)
+            program.block()
+        program.write(distributedInfo={"rank": rank, "world_size": 2})
+    reply = diagnosed(tmp_path)
+    assert (reply["wallNs"], reply["breakdown"]["computeNs"]) == (250 * 100_000 - 5000, 300 * 95_000)

@@ -111,7 +111,9 @@ def _loaded(database: Database, cut: Cut) -> Database:
     sinces, tills = zip(*cut.loaded.values(), strict=True)
     # These bounds alone let DuckDB pass over most of a file.
     clause = f"WHERE end_ns >= {min(sinces)} AND start_ns <= {max(tills)}"
-    if len(cut.loaded) > 1:
+    if len(cut.loaded) == 1:
+        clause += f" AND {next(iter(cut.loaded)).condition}"
+    else:
         rows = (", ".join(map(literal, (*astuple(rank), *times))) for rank, times in cut.loaded.items())
         clause = f"""SEMI JOIN (VALUES ({"), (".join(rows)})) loaded(own_run, own_rank, own_host, since, till)
                      ON run = own_run AND rank IS NOT DISTINCT FROM own_rank AND host IS NOT DISTINCT FROM own_host
