@@ -38,6 +38,7 @@ class Collectives:
     ids: Integers
     # Ids in `steps`, or NONE.
     steps: Integers
+    streams: Integers
 
     def rows_of(self, gpu: int) -> slice:
         return slice(*np.searchsorted(self.gpu, [gpu, gpu + 1]))
@@ -92,7 +93,8 @@ def gloo_collectives(database: Database) -> Collectives | None:
     return _collectives(
         database,
         f"""SELECT *, name AS kernel, NULL AS device, NULL AS peer, NULL AS collective, NULL AS group_size,
-                   NULL AS process_group, NULL AS message_bytes, NULL AS nccl_marker, NULL AS step_id
+                   NULL AS process_group, NULL AS message_bytes, NULL AS nccl_marker, NULL AS step_id,
+                   NULL AS stream, NULL AS queue
             FROM {ranges_in_scope(database)}
             WHERE starts_with(name, 'gloo:') AND start_ns <= end_ns""",
     )
@@ -102,14 +104,14 @@ def _collectives(database: Database, source: str) -> Collectives | None:
     database.execute(
         f"""CREATE OR REPLACE TEMP TABLE collective_calls AS
             SELECT {_GPU}, start_ns, end_ns, id, coalesce(peer, {NONE}) AS peer, {_DETAILS},
-                   coalesce(step_id, {NONE}) AS step_id,
+                   coalesce(step_id, {NONE}) AS step_id, coalesce(stream, queue, {NONE}) AS stream,
                    (hash({_GPU}) >> 1)::BIGINT AS gpu_key, (hash(run, {_DETAILS}) >> 1)::BIGINT AS kind_key
             FROM ({source})"""
     )
     gpus = database.tuples(f"SELECT DISTINCT {_GPU}, gpu_key FROM collective_calls ORDER BY ALL")
     kinds = database.records(_Kind, f"SELECT DISTINCT kind_key, run, {_DETAILS} FROM collective_calls ORDER BY 1")
-    gpu_keys, kind_keys, peers, starts, ends, ids, steps = database.arrays(
-        """SELECT gpu_key, kind_key, peer, start_ns, end_ns, id, step_id FROM collective_calls
+    gpu_keys, kind_keys, peers, starts, ends, ids, steps, streams = database.arrays(
+        """SELECT gpu_key, kind_key, peer, start_ns, end_ns, id, step_id, stream FROM collective_calls
            ORDER BY end_ns, start_ns, kind_key"""
     )
     database.execute("DROP TABLE collective_calls")
@@ -139,4 +141,5 @@ def _collectives(database: Database, source: str) -> Collectives | None:
         ends[order],
         ids[order],
         steps[order],
+        streams[order],
     )

@@ -11,6 +11,7 @@ import numpy as np
 from wavelens.analysis.ranks.collectives import Collectives
 from wavelens.analysis.ranks.operations import ONE_WAY
 from wavelens.analysis.ranks.pairing import Sequence, pair
+from wavelens.analysis.ranks.teams import shared_by
 from wavelens.analysis.timeline.work import NONE
 from wavelens.model.intervals import Integers, groups
 
@@ -64,18 +65,32 @@ def match(collectives: Collectives) -> tuple[Integers, list[ClockLink]]:
         rows = two_way[in_group]
         members = {gpu: rows[own] for gpu, own in groups(collectives.gpu[rows])}
         # Where groups were not recorded, those that do not fit the first GPU may still fit one another.
-        for _ in range(_MOST_UNNAMED_GROUPS):
-            if len(members) < 2:
-                break
+        teams: dict[int, Integers] = {}
+        while members and len(teams) < _MOST_UNNAMED_GROUPS:
             reference = max(members, key=lambda gpu: len(members[gpu]))
-            ours = members.pop(reference)
+            ours = teams[reference] = members.pop(reference)
             sequence = _sequence(collectives, ours)
             for gpu, theirs in list(members.items()):
                 if pairs := pair(sequence, _sequence(collectives, theirs)):
                     same[theirs[pairs.other]] = ours[pairs.reference]
                     links.append((reference, gpu, pairs.offset_ns))
                     del members[gpu]
+        if len(teams) > 1:
+            links += _join_teams(collectives, teams, same)
     return same, links
+
+
+def _join_teams(collectives: Collectives, teams: dict[int, Integers], same: Integers) -> list[ClockLink]:
+    """Match what each team shares with the first. `teams` has one GPU of each, and its rows."""
+    least_ns, joined, links = collectives.ends - collectives.starts, np.arange(len(same)), []
+    np.minimum.at(least_ns, same, least_ns.copy())
+    (first, ours), *others = teams.items()
+    for gpu, theirs in others:
+        if shared := shared_by(collectives, least_ns, ours, theirs):
+            joined[shared.theirs] = shared.ours
+            links.append((first, gpu, shared.offset_ns))
+    same[:] = joined[same]
+    return links
 
 
 def _is_between_stages(collectives: Collectives) -> np.ndarray:
