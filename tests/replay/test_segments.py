@@ -303,8 +303,8 @@ def test_an_idle_gpus_gap_is_on_the_critical_path_once(tmp_path, cut_into):
 
 def test_a_rank_can_have_a_segment_to_itself(tmp_path, cut_into):
     cut_into(6)
-    # Rank 1 ends at a cut, so its last kernels lie in the margin of a segment that is all rank 0's.
-    for rank, count in enumerate((250, 50)):
+    # Rank 1 ends before a cut, so its last kernels lie in the margin of a segment that is all rank 0's.
+    for rank, count in enumerate((251, 49)):
         program = Program(tmp_path)
         program.path = tmp_path / f"rank{rank}.json"
         for _ in range(count):
@@ -312,4 +312,4 @@ def test_a_rank_can_have_a_segment_to_itself(tmp_path, cut_into):
             program.block()
         program.write(distributedInfo={"rank": rank, "world_size": 2})
     reply = diagnosed(tmp_path)
-    assert (reply["wallNs"], reply["breakdown"]["computeNs"]) == (250 * 100_000 - 5000, 300 * 95_000)
+    assert (reply["wallNs"], reply["breakdown"]["computeNs"]) == (251 * 100_000 - 5000, 300 * 95_000)
