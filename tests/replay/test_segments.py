@@ -313,3 +313,12 @@ def test_a_rank_can_have_a_segment_to_itself(tmp_path, cut_into):
         program.write(distributedInfo={"rank": rank, "world_size": 2})
     reply = diagnosed(tmp_path)
     assert (reply["wallNs"], reply["breakdown"]["computeNs"]) == (251 * 100_000 - 5000, 300 * 95_000)
+
+
+def test_a_gpu_can_begin_in_the_gap_of_another(tmp_path, cut_into):
+    cut_into(5)
+    # Of 1,000 kernels that start 10 µs apart, the second GPU runs those from 600 to 949.
+    lines = [
+        kernel_line("gemm", 10_000 * at, 10_000 * at + 6000, agent=2 + (600 <= at < 950)) for at in range(1, 1001)
+    ]
+    assert diagnosed(kernel_csv(tmp_path, *lines))["wallNs"] == 999 * 10_000 + 6000

@@ -23,6 +23,10 @@ class Course:
     steps_ns: Integers
     host_ns: int
 
+    @property
+    def rank(self) -> RankId:
+        return RankId(self.owner.run, self.owner.rank, self.owner.host)
+
     @staticmethod
     def of(track: Track, starts: Integers, ends: Integers, steps_ns: Integers, host_ns: int = 0) -> "Course":
         return Course(track.id, int(track.starts[0]), int(track.ends[-1]), starts, ends, steps_ns, host_ns)
@@ -57,18 +61,20 @@ def times_of(segments: Sequence[list[Course]]) -> Times:
 def _on_one_clock(segments: Sequence[list[Course]]) -> list[Course]:
     """Each segment's replay has a clock of its own. Move each track so that it goes on from where it had got to."""
     placed: list[Course] = []
+    # By track, and by rank for its latest track: what to add to a recorded time to get to the common clock.
     lags: dict[RankId, int] = {}
+
+    def shift_of(course: Course, known: RankId) -> int:
+        return course.recorded_start_ns + lags[known] - int(course.starts[0])
+
     for courses in segments:
-        shifts = {
-            each.owner: each.recorded_start_ns + lags[each.owner] - int(each.starts[0])
-            for each in courses
-            if each.owner in lags
-        }
-        # A new track moves with the others of its run, or else comes after all so far.
-        by_run = {owner.run: shift for owner, shift in shifts.items()}
+        shifts = {each.owner: shift_of(each, each.owner) for each in courses if each.owner in lags}
+        # A new track moves with the others of its run. If they are all in a long gap, its rank's clock places it.
+        by_run = {each.owner.run: shift_of(each, each.rank) for each in courses if each.rank in lags}
+        by_run |= {owner.run: shift for owner, shift in shifts.items()}
         horizon = max((int(each.ends[-1]) for each in placed), default=0)
         for course in courses:
             shift = shifts.get(course.owner, by_run.get(course.owner.run, horizon))
             placed.append(replace(course, starts=course.starts + shift, ends=course.ends + shift))
-            lags[course.owner] = int(placed[-1].ends[-1]) - course.recorded_end_ns
+            lags[course.owner] = lags[course.rank] = int(placed[-1].ends[-1]) - course.recorded_end_ns
     return placed
