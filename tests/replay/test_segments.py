@@ -8,7 +8,7 @@ import stat
 from contextlib import suppress
 
 import pytest
-from support.captures import kernel_csv, kernel_line
+from support.captures import event, gpu_event, kernel_csv, kernel_line, kineto
 from support.machine import Machine
 from support.programs import Program, diagnosed, finding, unchecked, warned
 from support.random_programs import prediction_error
@@ -318,7 +318,22 @@ def test_a_rank_can_have_a_segment_to_itself(tmp_path, cut_into):
 def test_a_gpu_can_begin_in_the_gap_of_another(tmp_path, cut_into):
     cut_into(5)
     # Of 1,000 kernels that start 10 µs apart, the second GPU runs those from 600 to 949.
-    lines = [
-        kernel_line("gemm", 10_000 * at, 10_000 * at + 6000, agent=2 + (600 <= at < 950)) for at in range(1, 1001)
-    ]
+    lines = [kernel_line("gemm", 10_000 * at, 10_000 * at + 6000, agent=2 + (600 <= at < 950)) for at in range(1, 1001)]
     assert diagnosed(kernel_csv(tmp_path, *lines))["wallNs"] == 999 * 10_000 + 6000
+
+
+def test_gpus_stay_in_step_between_the_stretches_of_a_marker(tmp_path, cut_into):
+    cut_into(6)
+    events = []
+    # Each turn of 3 ms runs a kernel of 1 ms on both GPUs under a marker, then an unmarked one, and waits for all.
+    for turn in range(STEPS):
+        at, call = 1000 + 3000 * turn, 10 * turn
+        events.append(event("user_annotation", "forward", at, 8))
+        for place, (name, device, start) in enumerate([("gemm", 0, 20), ("gemm", 1, 20), ("add", 0, 1021)], 1):
+            events.append(event("cuda_runtime", "cudaLaunchKernel", at + 4 * place - 3, 2, correlation=call + place))
+            events.append(gpu_event(name, at + start, 1000, device=device, correlation=call + place))
+        events.append(event("cuda_runtime", "cudaDeviceSynchronize", at + 30, 1995, correlation=call + 4))
+    path = kineto(tmp_path / "trace.json", events)
+    reply = capture_whatif(Call(Context()), str(path), ["gemm=0.5@1"], marker="forward")
+    # The other GPU still takes all of each stretch.
+    assert (reply["measuredNs"], reply["predictedNs"]) == (STEPS * 1_000_000, STEPS * 1_000_000)

@@ -61,20 +61,21 @@ def times_of(segments: Sequence[list[Course]]) -> Times:
 def _on_one_clock(segments: Sequence[list[Course]]) -> list[Course]:
     """Each segment's replay has a clock of its own. Move each track so that it goes on from where it had got to."""
     placed: list[Course] = []
-    # By track, and by rank for its latest track: what to add to a recorded time to get to the common clock.
-    lags: dict[RankId, int] = {}
-
-    def shift_of(course: Course, known: RankId) -> int:
-        return course.recorded_start_ns + lags[known] - int(course.starts[0])
-
+    # The latest course of each track and of each rank.
+    latest: dict[RankId, Course] = {}
     for courses in segments:
-        shifts = {each.owner: shift_of(each, each.owner) for each in courses if each.owner in lags}
-        # A new track moves with the others of its run. If they are all in a long gap, its rank's clock places it.
-        by_run = {each.owner.run: shift_of(each, each.rank) for each in courses if each.rank in lags}
-        by_run |= {owner.run: shift for owner, shift in shifts.items()}
+        shifts, by_run = {}, defaultdict[int, list[int]](list)
+        for course in courses:
+            if before := latest.get(course.owner, latest.get(course.rank)):
+                skipped_ns = course.recorded_start_ns - before.recorded_end_ns
+                by_run[course.owner.run].append(shift := int(before.ends[-1]) + skipped_ns - int(course.starts[0]))
+                if before.owner == course.owner and not skipped_ns:
+                    shifts[course.owner] = shift
+        # A track that is new, or was out of scope at the cut, moves with the others of its run or else comes last.
+        common = {run: max(some) for run, some in by_run.items()} | {owner.run: ns for owner, ns in shifts.items()}
         horizon = max((int(each.ends[-1]) for each in placed), default=0)
         for course in courses:
-            shift = shifts.get(course.owner, by_run.get(course.owner.run, horizon))
+            shift = shifts.get(course.owner, common.get(course.owner.run, horizon))
             placed.append(replace(course, starts=course.starts + shift, ends=course.ends + shift))
-            lags[course.owner] = lags[course.rank] = int(placed[-1].ends[-1]) - course.recorded_end_ns
+            latest[course.owner] = latest[course.rank] = placed[-1]
     return placed
