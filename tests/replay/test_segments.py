@@ -337,3 +337,18 @@ def test_gpus_stay_in_step_between_the_stretches_of_a_marker(tmp_path, cut_into)
     reply = capture_whatif(Call(Context()), str(path), ["gemm=0.5@1"], marker="forward")
     # The other GPU still takes all of each stretch.
     assert (reply["measuredNs"], reply["predictedNs"]) == (STEPS * 1_000_000, STEPS * 1_000_000)
+
+
+def test_clocks_that_nothing_ties_are_lined_up_once_for_all_segments(tmp_path, cut_into):
+    cut_into(4)
+    for rank, kernel_us in enumerate((995, 1015)):
+        program = Program(tmp_path)
+        program.path = tmp_path / f"rank{rank}.json"
+        program.wait(7 * 10**9 * rank)
+        for step in range(STEPS):
+            with program.marker(f"ProfilerStep#{step}"):
+                program.launch("gemm", kernel_us)
+                program.block()
+        program.write(distributedInfo={"rank": rank, "world_size": 2})
+    # They start together, so one begins this step at 35 ms, and the other ends it at 36 times 1.02 ms.
+    assert diagnosed(tmp_path, step=35)["wallNs"] == 36_720_000 - 35_000_000

@@ -66,7 +66,10 @@ def job_of(segment: Segment) -> Job | None:
     on_host, links = gloo_meetings([gloo.get(rank.host.rank, NO_SPANS) for rank in records], threads)
     offsets = {records[place].host.rank: offset for place, offset in offsets_from(links).items()}
     offsets |= meetings.offsets_ns if meetings else {}
-    zeros = zeros_of({rank.host.rank: rank.extent_ns for rank in records}, offsets)
+    # A segment is too short to tell whose clock is another, except where Gloo shows it.
+    settled = segment.cut.zeros if segment.cut and not links else {}
+    extents = {rank.host.rank: rank.extent_ns for rank in records}
+    zeros = zeros_of(extents, settled or offsets, are_settled=bool(settled))
 
     builder, ranks = Builder(), []
     rows_by_gpu = {gpu: collectives.rows_of(at) for at, gpu in enumerate(collectives.gpus)} if collectives else {}

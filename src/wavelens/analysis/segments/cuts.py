@@ -56,6 +56,8 @@ class Cut:
     # By rank and by GPU, the time that it answers for. Those of all segments adjoin.
     own: dict[RankId, Stretch]
     loaded: dict[RankId, Stretch]
+    # What each rank's clock reads when the whole capture begins.
+    zeros: dict[RankId, int]
 
 
 class _Bins(NamedTuple):
@@ -125,7 +127,7 @@ def _cuts(bins: dict[GpuId, _Bins], zeros: dict[RankId, int], count: int) -> lis
     shares = (np.arange(count + 1) + np.array([[-_MARGIN], [0], [_MARGIN]])).clip(0, count) / count
     # On the common clock: each cut, and how far the margins reach on both sides of it.
     moments = times[np.searchsorted(passed, shares * passed[-1])]
-    cuts, by_rank = [Cut({}, {}) for _ in range(count)], defaultdict[RankId, dict[GpuId, _Bins]](dict)
+    cuts, by_rank = [Cut({}, {}, zeros) for _ in range(count)], defaultdict[RankId, dict[GpuId, _Bins]](dict)
     for gpu, own in bins.items():
         by_rank[gpu.owner][gpu] = own
     for rank, gpus in by_rank.items():
