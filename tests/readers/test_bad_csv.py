@@ -175,6 +175,7 @@ def test_lines_are_counted_across_blocks(tmp_path, monkeypatch):
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(csv_rows, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(csv_rows, "LONGEST_LINE_BYTES", 2000)
     assert "line longer than the limit" in refusal(saved(tmp_path, CLEAN + "x" * 5000))
 
 

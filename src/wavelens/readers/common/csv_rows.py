@@ -16,6 +16,7 @@ from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.settings import MIB
 
 BLOCK_BYTES = 12 * MIB
+LONGEST_LINE_BYTES = 16 * MIB
 _BLOCKS_AHEAD = 2
 
 
@@ -66,8 +67,8 @@ def _whole_rows(file: InputFile, body_offset: int) -> Iterator[bytes]:
         data, body_offset = unfinished + block[body_offset:], 0
         end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
         unfinished = data[end:]
-        if len(unfinished) >= BLOCK_BYTES:
-            raise WavelensError(f"{file.name} has a line longer than the limit of {BLOCK_BYTES // MIB} MiB.")
+        if len(unfinished) >= LONGEST_LINE_BYTES:
+            raise WavelensError(f"{file.name} has a line longer than the limit of {LONGEST_LINE_BYTES // MIB} MiB.")
         if end:
             yield data[:end]
     if unfinished:
