@@ -39,15 +39,14 @@ def steady_states(analysis: Analysis) -> dict[GpuId, Steady]:
         if steps is not None:
             marked[gpu].append(steps)
     loops, found = loops_of(analysis, opens.keys() - marked.keys()), {}
+    is_whole = not analysis.database.is_narrowed
+    filled = _filled_before_loops(analysis, opens, loops) if is_whole else set()
     for gpu in sorted(opens, key=GpuId.order):
         opens_ns, loop = opens[gpu], loops.get(gpu)
         starts, stops, begun = (
             loop.steady_steps if loop else np.concatenate([np.zeros((3, 0), np.int64), *marked[gpu]], axis=1)
         )
-        since_ns = int(starts[0]) if len(starts) and not analysis.database.is_narrowed else 0
-        if loop and since_ns > opens_ns and 2 * _other_work_ns(analysis, gpu, opens_ns, since_ns) > since_ns - opens_ns:
-            # Time before a loop is no start-up if other kernels fill most of it, as a prefill's do before decoding.
-            since_ns = 0
+        since_ns = int(starts[0]) if len(starts) and is_whole and gpu not in filled else 0
         turn_ns = np.median(loop.ends - loop.starts) if loop else 0
         found[gpu] = Steady(starts, stops, begun, since_ns, bool(since_ns and since_ns - opens_ns > turn_ns), loop)
     return found
@@ -69,16 +68,31 @@ def _marked_steps(segment: Segment, steady_ids: list[int]) -> Iterator[tuple[Gpu
         yield gpu.work.gpu, int(windows[0][0]), steps[:, is_steady] if len(markers) else None
 
 
-def _other_work_ns(analysis: Analysis, gpu: GpuId, opens_ns: int, loop_ns: int) -> int:
-    """Return the time between two moments in the kernels that never run after them."""
+def _filled_before_loops(analysis: Analysis, opens: dict[GpuId, int], loops: dict[GpuId, Loop]) -> set[GpuId]:
+    """Return the GPUs whose time before their loop is mostly in kernels that never run in it.
 
-    def by_code(segment: Segment) -> Iterator[np.ndarray]:
+    That is no start-up: a prefill comes so before decoding.
+    """
+    begins = {
+        gpu: int(start) for gpu, loop in loops.items() for start in loop.steady_steps[0, :1] if start > opens[gpu]
+    }
+
+    def by_code(segment: Segment) -> Iterator[tuple[GpuId, np.ndarray]]:
         for _, records, _ in gpus_with_work(segment):
-            if (work := records.work).gpu == gpu:
-                is_early = (work.starts >= opens_ns) & (work.starts < loop_ns) & records.own.holds(work.starts)
+            if (gpu := (work := records.work).gpu) in begins:
+                is_early = (work.starts >= opens[gpu]) & (work.starts < begins[gpu]) & records.own.holds(work.starts)
                 early_ns = (work.ends - work.starts) * (is_early & (work.kinds == COMPUTE))
                 codes, count = work.codes + len(COPY_KINDS), len(work.kernels) + len(COPY_KINDS)
-                yield np.array([np.bincount(codes, each, count) for each in (early_ns, work.starts >= loop_ns)])
+                yield (
+                    gpu,
+                    np.array([np.bincount(codes, each, count) for each in (early_ns, work.starts >= begins[gpu])]),
+                )
 
-    early_ns, later_runs = np.sum(list(from_segments(analysis, by_code)), axis=0)
-    return int(early_ns[later_runs == 0].sum())
+    sums: dict[GpuId, np.ndarray] = {}
+    for gpu, some in from_segments(analysis, by_code) if begins else ():
+        sums[gpu] = sums.get(gpu, 0) + some
+    return {
+        gpu
+        for gpu, (early_ns, later_runs) in sums.items()
+        if 2 * early_ns[later_runs == 0].sum() > begins[gpu] - opens[gpu]
+    }
