@@ -115,28 +115,22 @@ def test_start_up_can_fill_whole_segments_before_an_unmarked_loop(tmp_path, cut_
     assert not warned(reply)
 
 
-def test_a_late_pause_before_a_rare_kernel_is_no_start_up(tmp_path, cut_into):
+@pytest.mark.parametrize(
+    ("pauses", "runs"),
+    [
+        pytest.param((35,), (2, 35, 37), id="late, before a rare kernel"),
+        pytest.param((5, 35), (5, 35), id="recurring only in other segments"),
+    ],
+)
+def test_a_pause_that_looks_like_a_first_use_in_its_segment_is_no_start_up(tmp_path, cut_into, pauses, runs):
     cut_into(4)
     program = Program(tmp_path)
     for step in range(STEPS):
         with program.marker(f"ProfilerStep#{step}"):
             program.launch("gemm", 1000)
             program.block()
-            program.wait(50_000 * (step == 35))
-            for _ in range(step in (2, 35, 37)):
-                program.launch("checksum", 10)
-    assert program.report()["idleCauses"]["startUpNs"] == 0
-
-
-def test_a_pause_that_recurs_only_in_other_segments_is_no_start_up(tmp_path, cut_into):
-    cut_into(4)
-    program = Program(tmp_path)
-    for step in range(STEPS):
-        with program.marker(f"ProfilerStep#{step}"):
-            program.launch("gemm", 1000)
-            program.block()
-            if step in (5, 35):
-                program.wait(50_000)
+            program.wait(50_000 * (step in pauses))
+            if step in runs:
                 program.launch("checksum", 10)
     assert program.report()["idleCauses"]["startUpNs"] == 0
 

@@ -163,7 +163,8 @@ def _slow_transfers(analysis: Analysis) -> Finding | None:
     saving = saving_if(analysis, "no transfer is slower than its like", MedianTransfers(only_slower=True))
     if not _is_worth_it(saving):
         return None
-    hit = [gpu for gpu, ns in slow.excess_ns.items() if 2 * ns > max(slow.excess_ns.values())]
+    most_ns = max(slow.excess_ns.values())
+    hit = [gpu for gpu, ns in slow.excess_ns.items() if 2 * ns > most_ns]
     words, numbers = _named(hit)
     return Finding(
         f"{counted(slow.count, 'transfer')} of {slow.comparable:,} take far longer than their like, up to "

@@ -71,10 +71,8 @@ def _window(pauses: Pauses) -> dict[str, int]:
 
 def graph_breaks(analysis: Analysis) -> Iterator[Finding]:
     breaks = graph_breaks_of(analysis)
-    resumed, lines = (
-        breaks.regions,
-        sorted(f"{brief(file, 50)}:{line}, in {name}" for file, name, line in breaks.places),
-    )
+    resumed = breaks.regions
+    lines = sorted(f"{brief(file, 50)}:{line}, in {name}" for file, name, line in breaks.places)
     if count := max(len(resumed), len(lines)):
         where = f"They are at {'; '.join(lines[:3])}. " if lines else ""
         yield Finding(

@@ -58,6 +58,9 @@ class Pieces(NamedTuple):
     def joined(cls, *some: "Pieces") -> "Pieces":
         return cls(*map(np.concatenate, zip(*some, strict=True)))
 
+    def select(self, rows: np.ndarray) -> "Pieces":
+        return Pieces(*(column[rows] for column in self))
+
 
 @dataclass(frozen=True)
 class Stretches:

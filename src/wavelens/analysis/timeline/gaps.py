@@ -36,7 +36,7 @@ class Gaps:
         self.activity, self.host, self.steady_ns = activity, host, steady_ns
         work, calls = activity.everything, host.calls
         self.starts, self.ends, nexts = _gaps(activity)
-        is_first_use, is_blocking = _first_uses(segment, work, host, launches), _are_blocking(rank)
+        is_first_use = _first_uses(segment, work, host, launches)
         host_ends = _host_ends(rank, gpu, self.starts, self.ends, nexts)
         is_queued, is_early = host_ends == self.starts, self.starts < steady_ns
         is_long = ~is_queued & (self.ends - self.starts >= LAUNCH_LATENCY_NS)
@@ -53,7 +53,7 @@ class Gaps:
         )
         short = np.flatnonzero(~is_long & (lost_ns > 0))
         self.named = Pieces.joined(
-            name_culprits(stretches, host, is_first_use, is_blocking),
+            name_culprits(stretches, host, is_first_use, rank.is_blocking),
             Pieces.after_calls(self.starts[short], self.ends[short], drains[short], host),
         )
 
@@ -73,7 +73,7 @@ class Gaps:
         own = slice(*np.searchsorted(self.starts, self.own))
         self.starts, self.ends = self.starts[own], self.ends[own]
         self._unnamed_starts, self._unnamed_causes = self._unnamed_starts[own], self._unnamed_causes[own]
-        self.named = Pieces(*(column[self.own.holds(self.named.starts)] for column in self.named))
+        self.named = self.named.select(self.own.holds(self.named.starts))
 
     @property
     def longest(self) -> tuple[int, int] | None:
@@ -93,8 +93,7 @@ class Gaps:
         kept = self.ends > self._unnamed_starts
         unnamed = Pieces.without_culprits(self._unnamed_starts[kept], self.ends[kept], self._unnamed_causes[kept])
         pieces = Pieces.joined(self.named, unnamed)
-        order = np.argsort(pieces.starts, kind="stable")
-        return Pieces(*(column[order] for column in pieces))
+        return pieces.select(np.argsort(pieces.starts, kind="stable"))
 
 
 def _gaps(activity: Activity) -> tuple[Integers, Integers, Integers]:
@@ -107,20 +106,11 @@ def _gaps(activity: Activity) -> tuple[Integers, Integers, Integers]:
     return starts, ends, nexts[owners]
 
 
-def _are_blocking(rank: RankRecords) -> np.ndarray:
-    """For each host call, whether it waits for the GPU. An allocation that does so is its own fault."""
-    kinds = rank.host.call_kinds
-    is_blocking = kinds == CallKind.BLOCKING
-    if len(kinds):
-        is_blocking[rank.waits.calls[~rank.waits.is_full_queue]] = True
-    return np.asarray(is_blocking & (kinds != CallKind.ALLOCATION))
-
-
 def _host_ends(rank: RankRecords, gpu: GpuRecords, starts: Integers, ends: Integers, nexts: Integers) -> Integers:
     """For each gap, return until when the host is to blame."""
     if not len(rank.host.calls):
         return ends
-    waiting_from = np.append(_waiting_from(gpu.work, rank.host, gpu.launches, _are_blocking(rank)), _NEVER)[nexts]
+    waiting_from = np.append(_waiting_from(gpu.work, rank.host, gpu.launches, rank.is_blocking), _NEVER)[nexts]
     host_ends = np.where(waiting_from <= starts, starts, ends)
     return np.maximum(np.where(host_ends - waiting_from >= LAUNCH_LATENCY_NS, waiting_from, host_ends), starts)
 

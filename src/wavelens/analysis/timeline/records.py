@@ -12,7 +12,7 @@ from wavelens.analysis.narrowing import marker_windows
 from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.framing import Frame, frame_of
-from wavelens.analysis.timeline.host import HostThreads, ranks_on_host
+from wavelens.analysis.timeline.host import CallKind, HostThreads, ranks_on_host
 from wavelens.analysis.timeline.queues import Queues
 from wavelens.analysis.timeline.recorded_waits import RecordedWaits, recorded_waits
 from wavelens.analysis.timeline.waits import HostWaits, host_waits
@@ -63,6 +63,15 @@ class RankRecords:
     @cached_property
     def waits(self) -> HostWaits:
         return host_waits(self.queues, self.recorded_waits)
+
+    @cached_property
+    def is_blocking(self) -> np.ndarray:
+        """For each host call, whether it waits for the GPU. An allocation that does so is its own fault."""
+        kinds = self.host.call_kinds
+        is_blocking = kinds == CallKind.BLOCKING
+        if len(kinds):
+            is_blocking[self.waits.calls[~self.waits.is_full_queue]] = True
+        return np.asarray(is_blocking & (kinds != CallKind.ALLOCATION))
 
     @property
     def has_inferred_host_waits(self) -> bool:

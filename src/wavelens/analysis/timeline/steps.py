@@ -147,7 +147,7 @@ def _step_bounds(segment: Segment) -> Iterator[tuple[int, ...]]:
             frame, steps = gpu.frame, rank.host.steps.select(gpu.frame.steps)
             opened = frame.starts[np.searchsorted(frame.starts, frame.step_starts, side="right") - 1]
             columns = (steps.ids, frame.step_starts, frame.step_stops, opened)
-            yield from zip(*(column[gpu.own.holds(steps.starts)].tolist() for column in columns), strict=True)
+            yield from map(tuple, np.column_stack(columns)[gpu.own.holds(steps.starts)].tolist())
 
 
 def _warm_up(steps: list[Step]) -> list[Step]:

@@ -5,7 +5,7 @@ worker starts without it, and what it sends back is small. `columns.unpacked` ma
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -85,6 +85,17 @@ class Numerals:
 
 
 Packed = Integers | Texts | Numerals
+Packing = Callable[[], Packed]
+
+
+def extend_columns(
+    columns: dict[str, Packed], values: Mapping[str, list[Any]], packings: Mapping[str, Packing], usual: Packing
+) -> None:
+    """Add one batch. The first makes the columns."""
+    if not columns:
+        columns |= {name: packings.get(name, usual)() for name in values}
+    for name, column in columns.items():
+        column.extend(values[name])
 
 
 def _json_lines(values: list[msgspec.Raw]) -> bytes:

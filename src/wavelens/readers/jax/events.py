@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from wavelens.readers.common.packing import ABSENT, Integers, Numerals, Packed, Texts
+from wavelens.readers.common.packing import ABSENT, Integers, Numerals, Packed, Packing, Texts, extend_columns
 
 
 class _Arguments(msgspec.Struct, frozen=True, gc=False):
@@ -30,7 +30,7 @@ class Event(msgspec.Struct, gc=False):
     args: _Arguments = _Arguments()
 
 
-_PACKINGS: dict[str, type[Packed]] = {
+_PACKINGS: dict[str, Packing] = {
     **dict.fromkeys(("pid", "tid"), Integers),
     **dict.fromkeys(("ts", "dur", "correlation_id"), Numerals),
 }
@@ -40,10 +40,7 @@ def packed(batches: Iterable[list[Event]]) -> dict[str, Packed]:
     """The result is empty if there are no events."""
     columns: dict[str, Packed] = {}
     for events in filter(None, batches):
-        values = _values(events)
-        columns = columns or {name: _PACKINGS.get(name, Texts)() for name in values}
-        for name, column in columns.items():
-            column.extend(values[name])
+        extend_columns(columns, _values(events), _PACKINGS, Texts)
     return columns
 
 

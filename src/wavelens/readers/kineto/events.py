@@ -3,13 +3,22 @@
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
 
-from wavelens.readers.common.packing import ABSENT, Integers, JsonTexts, Numerals, Packed, Texts
+from wavelens.readers.common.packing import (
+    ABSENT,
+    Integers,
+    JsonTexts,
+    Numerals,
+    Packed,
+    Packing,
+    Texts,
+    extend_columns,
+)
 from wavelens.readers.kineto.collectives import collective_values
 
 # The names without a prefix are those of PyTorch 1.x.
@@ -117,12 +126,9 @@ def packed_by_kind(batches: Iterable[list[Event]]) -> Stretch:
     count, dropped = 0, Counter[str]()
     for events in batches:
         for kind, positions in _positions_by_kind(events, dropped).items():
-            columns, values = gathered[kind], _values(kind, [events[at] for at in positions])
+            values = _values(kind, [events[at] for at in positions])
             values["position"] = [count + at for at in positions]
-            if not columns:
-                columns |= {name: _PACKINGS.get(name, Integers)() for name in values}
-            for name, column in columns.items():
-                column.extend(values[name])
+            extend_columns(gathered[kind], values, _PACKINGS, Integers)
         count += len(events)
     return Stretch(count, gathered, dropped)
 
@@ -240,7 +246,7 @@ class _Identifiers(Integers):
             super().extend([_number_in(value) if isinstance(value, str) else value for value in values])
 
 
-_PACKINGS: dict[str, Callable[[], Packed]] = {
+_PACKINGS: dict[str, Packing] = {
     **dict.fromkeys(("ts", "dur"), Numerals),
     **dict.fromkeys(("name", "collective", "process_group"), Texts),
     **dict.fromkeys(("pid", "tid", "device", "queue"), _Identifiers),
