@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wavelens.model.intervals import innermost, overlapping_starts, union_length
+from wavelens.model.intervals import innermost, is_among, overlapping_starts, union_length
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
@@ -21,6 +21,13 @@ def columns(intervals):
 @given(spans(0))
 def test_union_length(intervals):
     assert union_length(*columns(intervals)) == len({at for span in intervals for at in range(*span)})
+
+
+@seeded
+@given(st.lists(st.integers(-5, 20)), st.lists(st.integers(-5, 20)))
+def test_is_among(values, known):
+    found = is_among(np.array(values, np.int64), np.array(sorted(known), np.int64))
+    assert found.tolist() == [value in known for value in values]
 
 
 @seeded

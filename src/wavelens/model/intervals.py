@@ -26,6 +26,11 @@ def distinct_sorted(*arrays: Integers) -> Integers:
     return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
 
 
+def is_among(values: Integers, ascending: Integers) -> NDArray[np.bool_]:
+    """`np.isin` would go through all of `ascending`, which is slow where each rank asks about all ranks' ids."""
+    return np.asarray(np.searchsorted(ascending, values, side="right") > np.searchsorted(ascending, values))
+
+
 def merged(starts: Integers, ends: Integers) -> tuple[Integers, Integers]:
     """The union of some intervals, as disjoint ones in order."""
     if not len(starts):

@@ -16,7 +16,7 @@ from wavelens.analysis.timeline.host import CallKind, Spans
 from wavelens.analysis.timeline.idle import LONG_PIECE_NS
 from wavelens.analysis.timeline.range_names import Chore
 from wavelens.analysis.timeline.work import COMMUNICATION, COMPUTE, NONE, GpuId, RankId
-from wavelens.model.intervals import Integers, distinct_sorted, innermost, intersection, merged
+from wavelens.model.intervals import Integers, distinct_sorted, innermost, intersection, is_among, merged
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,10 @@ class WithoutCalls:
     ids: Integers
 
     def apply(self, draft: Draft) -> None:
+        ids = np.sort(self.ids)
         for rank in draft.job.ranks:
             operators = rank.records.host.operators
-            for chain, starts, ends in rank.by_chain(operators.select(np.isin(operators.ids, self.ids))):
+            for chain, starts, ends in rank.by_chain(operators.select(is_among(operators.ids, ids))):
                 draft.pace(chain, starts, ends, 0)
 
 
@@ -93,8 +94,9 @@ class WithoutCopies:
     ids: Integers
 
     def apply(self, draft: Draft) -> None:
+        ids = np.sort(self.ids)
         for gpu in draft.job.gpus:
-            nodes = gpu.nodes[(gpu.records.work.codes < 0) & np.isin(gpu.records.work.ids, self.ids)]
+            nodes = gpu.nodes[(gpu.records.work.codes < 0) & is_among(gpu.records.work.ids, ids)]
             draft.lengths[nodes] = 0
             draft.shorter_gaps.append((nodes, 0, 0))
 

@@ -7,9 +7,9 @@ from wavelens.analysis.replay.launches import GpuNodes, RankNodes
 from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.in_scope import gpus_in_scope
 from wavelens.analysis.timeline.records import RankRecords
-from wavelens.analysis.timeline.steps import step_totals
+from wavelens.analysis.timeline.steps import step_ids
 from wavelens.analysis.timeline.work import COMMUNICATION, NONE
-from wavelens.model.intervals import Integers, is_inside, merged
+from wavelens.model.intervals import Integers, is_among, is_inside, merged
 
 
 def start_up_of(segment: Segment, rank: RankRecords) -> tuple[Integers, Integers]:
@@ -21,7 +21,7 @@ def start_up_of(segment: Segment, rank: RankRecords) -> tuple[Integers, Integers
             stretches.append(np.array([[rank.extent_ns[0]], [own.ends_ns]]))
     if not rank.gpus and not (analysis := segment.analysis).scope.given:
         steps = rank.host.steps
-        warm_up = steps.select(np.isin(steps.ids, [step.id for step in step_totals(analysis) if step.warm_up]))
+        warm_up = steps.select(is_among(steps.ids, step_ids(analysis).warm_up))
         stretches.append(np.array([warm_up.starts, warm_up.ends]))
     return merged(*np.concatenate(stretches, axis=1))
 

@@ -11,9 +11,9 @@ from wavelens.analysis.replay.launches import GpuNodes, RankNodes
 from wavelens.analysis.segments.segment import Segment
 from wavelens.analysis.timeline.host import HostThreads, Spans
 from wavelens.analysis.timeline.in_scope import gpus_in_scope
-from wavelens.analysis.timeline.steps import step_totals
+from wavelens.analysis.timeline.steps import step_ids
 from wavelens.analysis.timeline.work import COMMUNICATION, RankId
-from wavelens.model.intervals import Integers, covered_before, intersection, merged
+from wavelens.model.intervals import Integers, covered_before, intersection, is_among, merged
 
 
 @dataclass(frozen=True)
@@ -144,8 +144,7 @@ def _host_track(analysis: Analysis, job: Job, rank: RankNodes) -> Track | None:
     scope, host = analysis.scope, rank.records.host
     if scope.rank not in (None, host.rank.rank):
         return None
-    chosen = [step for step in step_totals(analysis) if (step.run, step.rank) == (host.rank.run, host.rank.rank)]
-    steps: Spans = host.steps.select(np.isin(host.steps.ids, [step.id for step in chosen]))
+    steps: Spans = host.steps.select(is_among(host.steps.ids, step_ids(analysis).every))
     starts, ends = merged(steps.starts, steps.ends) if len(steps) else np.array([rank.records.extent_ns]).T
     if len(steps) and scope.step is None:
         cycles = np.flatnonzero(np.diff(np.searchsorted(host.pauses.ends, starts, side="right"), prepend=-1))
@@ -157,7 +156,7 @@ def _host_track(analysis: Analysis, job: Job, rank: RankNodes) -> Track | None:
         starts, ends, _ = intersection(starts, ends, *np.array([scope.bounds_ns(analysis.origin_ns)]).T)
     # A step that the scope cuts does not count.
     covered = covered_before(starts, ends, steps.ends) - covered_before(starts, ends, steps.starts)
-    is_steady = np.isin(steps.ids, [step.id for step in chosen if step.is_steady])
+    is_steady = is_among(steps.ids, step_ids(analysis).steady)
     steady = steps.select(is_steady & (covered == steps.ends - steps.starts))
     steady = steady.select(np.argsort(steady.starts))
     return (

@@ -10,9 +10,9 @@ from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.segments.segment import Segment, from_segments
 from wavelens.analysis.timeline.loops import Loop, loops_of
 from wavelens.analysis.timeline.records import gpus_with_work
-from wavelens.analysis.timeline.steps import step_totals
+from wavelens.analysis.timeline.steps import step_ids
 from wavelens.analysis.timeline.work import COMPUTE, COPY_KINDS, GpuId
-from wavelens.model.intervals import Integers, covered_before
+from wavelens.model.intervals import Integers, covered_before, is_among
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Steady:
 @figure
 def steady_states(analysis: Analysis) -> dict[GpuId, Steady]:
     """Return one for each GPU that has work in scope."""
-    steady_ids = [step.id for step in step_totals(analysis) if step.is_steady]
+    steady_ids = step_ids(analysis).steady
     opens: dict[GpuId, int] = {}
     marked: defaultdict[GpuId, list[Integers]] = defaultdict(list)
     for gpu, opens_ns, steps in from_segments(analysis, lambda segment: _marked_steps(segment, steady_ids)):
@@ -52,12 +52,12 @@ def steady_states(analysis: Analysis) -> dict[GpuId, Steady]:
     return found
 
 
-def _marked_steps(segment: Segment, steady_ids: list[int]) -> Iterator[tuple[GpuId, int, Integers | None]]:
+def _marked_steps(segment: Segment, steady_ids: Integers) -> Iterator[tuple[GpuId, int, Integers | None]]:
     """Yield each GPU, when its scope opens, and the first three fields of `Steady` if it has marked steps."""
     for rank, gpu, activity in gpus_with_work(segment):
         frame, windows = gpu.frame, (activity.window_starts, activity.window_ends)
         markers = rank.host.steps.select(frame.steps)
-        is_steady = np.isin(markers.ids, steady_ids) & gpu.own.holds(markers.starts)
+        is_steady = is_among(markers.ids, steady_ids) & gpu.own.holds(markers.starts)
         # A step that the scope cuts does not count.
         is_steady &= (
             np.diff(covered_before(*windows, np.array([frame.step_starts, frame.step_ends])), axis=0)[0]

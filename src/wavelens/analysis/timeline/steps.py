@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.segments.segment import Segment, from_segments
 from wavelens.analysis.timeline.records import rank_records
 from wavelens.analysis.timeline.serving import batch_of
+from wavelens.model.intervals import Integers
 from wavelens.runtime.shaping import HIDDEN
 
 # Leading steps are warm-up while they take this many times as long as their like.
@@ -122,6 +124,21 @@ def step_totals(analysis: Analysis) -> list[Step]:
             processes[step.run, step.rank, step.pid].append(step)
     warm_up = {step.id for some in processes.values() for step in _warm_up(some)}
     return [replace(step, warm_up=True) if step.id in warm_up else step for step in steps]
+
+
+class StepIds(NamedTuple):
+    """Each is in ascending order."""
+
+    every: Integers
+    steady: Integers
+    warm_up: Integers
+
+
+@figure
+def step_ids(analysis: Analysis) -> StepIds:
+    steps = sorted(step_totals(analysis), key=lambda step: step.id)
+    ids = np.array([step.id for step in steps], np.int64)
+    return StepIds(ids, ids[[step.is_steady for step in steps]], ids[[step.warm_up for step in steps]])
 
 
 def _with_wall_times(analysis: Analysis, steps: list[Step]) -> list[Step]:
