@@ -60,6 +60,19 @@ def test_changes_combine(looping, options, total_ms):
     assert reply["predictedNs"] == pytest.approx(total_ms * 1e6, rel=1e-3)
 
 
+@pytest.mark.parametrize("text", ["gemm", "GEMM"])
+def test_a_category_stands_for_its_kernels_whatever_they_are_called(tmp_path, text):
+    program = Program(tmp_path)
+    with program.operator("aiter::gemm_a16w16"):
+        program.launch("Cijk_Alik_Bljk_BBS_MT128x128x64", 4000)
+    program.launch("_matmul_ogs", 2000)
+    program.launch("relu", 1000)
+    reply = whatif(program.write(), "--scale", f"{text}=0.5")
+    assert reply["measuredNs"] - reply["predictedNs"] == pytest.approx(3_000_000, rel=1e-2)
+    assert "2 kernels" in reply["changes"][0]
+    assert "category GEMM" in reply["changes"][0]
+
+
 def test_it_says_what_limits_the_run_afterwards(looping):
     path = whatif(looping, "--scale", "aten::item=0", "--scale", "gemm=0.25")["criticalPath"]
     assert (path["parts"][0]["name"], path["frames"][0]["name"]) == ("host", "prepare")

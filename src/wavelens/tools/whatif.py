@@ -24,8 +24,8 @@ def capture_whatif(
     capture_id: CaptureId,
     scale: Annotated[
         list[str] | dict[str, float] | None,
-        "TEXT=FACTOR, or TEXT=FACTOR@RANK: whatever has TEXT in its name takes FACTOR times as long: a kernel, copy or "
-        "transfer, or the host time of a call, operator, marker or frame. 0 also removes its waits.",
+        "TEXT=FACTOR[@RANK]: whatever has TEXT in its name, or as category, takes FACTOR times as long: a kernel, "
+        "copy or transfer, or the host time of a call, operator, marker or frame. 0 also removes its waits.",
     ] = None,
     scale_kernels: Annotated[list[str] | None, "The same, for the GPU work launched under TEXT."] = None,
     balance: Annotated[bool, "Even out compute and transfers over ranks and steps."] = False,

@@ -16,6 +16,7 @@ from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.segments.segment import Segment, in_segments
 from wavelens.analysis.timeline.host import CallKind, Spans, picked, spans_by_rank
 from wavelens.analysis.timeline.work import COMPUTE, COPY_KINDS, GpuId, Work
+from wavelens.model.categories import CATEGORIES
 from wavelens.model.database import Database, literal
 from wavelens.model.intervals import Integers, is_inside, merged
 from wavelens.runtime.errors import UsageError
@@ -32,7 +33,7 @@ _SET_UP_NS = 2_000_000
 
 @dataclass(frozen=True)
 class Scale:
-    """Whatever has `text` in its name takes `factor` times as long."""
+    """Whatever has `text` in its name, or as its category, takes `factor` times as long."""
 
     text: str
     factor: float
@@ -41,6 +42,11 @@ class Scale:
     # It is the GPU work that such ranges launched which changes, and not their own host time.
     is_launched: bool = False
     minds_case: bool = True
+
+    @property
+    def category(self) -> str | None:
+        """A user who reads "GEMM" in a report means those kernels, though AMD's are not called so."""
+        return next((each for each in CATEGORIES if each.lower() == self.text.lower() and not self.is_launched), None)
 
     def apply(self, draft: Draft) -> None:
         found = self._find(draft.segment, draft.job)
@@ -96,6 +102,8 @@ class Scale:
             return _Matches(np.concatenate([nothing, *(_launched_in(*each) for each in ranges)]), nothing, nothing, [])
         kernels, copies = [nothing], [nothing]
         is_named = are_named(_names_by_code(job.gpus[0].records.work) if job.gpus else [])
+        known = job.gpus[0].records.work.kernels if job.gpus else []
+        is_named[: len(known)] |= np.array([each.category == self.category for each in known], bool)
         for gpu in (gpu for gpu in job.gpus if self.rank in (None, _number_of(gpu))):
             codes = gpu.records.work.codes
             kernels.append(gpu.nodes[is_named[codes] & (codes >= 0)])

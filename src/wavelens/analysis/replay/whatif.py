@@ -79,7 +79,7 @@ def what_if(analysis: Analysis, scales: Sequence[Scale], *, balance: bool, graph
         unprofiled_step = _of_step(predicted(analysis, [overhead.change]), both)
     described = ["compute and transfers are balanced"] * balance + ["launches are replayed as graphs"] * graphs
     return WhatIf(
-        described + [_described(*each) for each in matched],
+        described + [_described(analysis, *each) for each in matched],
         Prediction(round(before.total_ns), round(after.total_ns)),
         _of_step(before, after),
         Bounds(round(min(extremes)), round(max(extremes))) if job.inferred or min(extremes) < max(extremes) else None,
@@ -105,10 +105,13 @@ def _of_step(before: Times, after: Times) -> Prediction | None:
     )
 
 
-def _described(scale: Scale, counts: Counter[str]) -> str:
+def _described(analysis: Analysis, scale: Scale, counts: Counter[str]) -> str:
     matched = ", ".join(counted(count, noun) for noun, count in counts.items())
     where = "" if scale.rank is None else f" on rank {scale.rank}"
-    return f"{scale.text} takes {scale.factor:g} times as long{where}: {matched}"
+    unnamed = "SELECT kernel FROM kernels WHERE category = $1 AND NOT contains(lower(kernel), lower($1)) LIMIT 1"
+    is_widened = scale.category and counts["kernel"] and analysis.database.tuples(unnamed, [scale.category])
+    among = f", with the whole category {scale.category}" * bool(is_widened)
+    return f"{scale.text} takes {scale.factor:g} times as long{where}: {matched}{among}"
 
 
 def _assumptions(analysis: Analysis, job: Outline, *, graphs: bool, has_overhead: bool) -> Iterator[str]:

@@ -17,8 +17,8 @@ def whatif(
         list[str] | None,
         typer.Option(
             metavar="TEXT=FACTOR[@RANK]",
-            help="Whatever has TEXT in its name takes FACTOR times as long: a kernel, copy or transfer, or the host "
-            "time of a call, operator, marker or frame. 0 also removes its waits.",
+            help="Whatever has TEXT in its name, or as its category, takes FACTOR times as long: a kernel, copy or "
+            "transfer, or the host time of a call, operator, marker or frame. 0 also removes its waits.",
         ),
     ] = None,
     scale_kernels: Annotated[
