@@ -15,6 +15,7 @@ from wavelens.analysis.replay.rank_waits import rank_waits
 from wavelens.analysis.timeline.gpus import timelines
 from wavelens.analysis.timeline.work import COMMUNICATION
 from wavelens.diagnosis import follow_ups
+from wavelens.diagnosis.absent_ranks import if_absent
 from wavelens.diagnosis.finding import Finding, NotChecked
 from wavelens.diagnosis.imbalance import explains_waiting
 from wavelens.diagnosis.savings import saving_if
@@ -125,16 +126,20 @@ def _on_host(analysis: Analysis, ranks: Communication) -> Iterator[Finding]:
 
 def _even_out(ranks: Communication) -> str:
     """Several slow hosts, as on one bad node, hide one another from the straggler rule."""
-    usual_ns = median(gpu.wait_ns for gpu in ranks.gpus) if ranks.gpus else 0
-    late = [gpu.gpu.name for gpu in ranks.gpus if gpu.wait_ns < usual_ns / 2]
+    waits_ns = {gpu.gpu: gpu.wait_ns / gpu.matched for gpu in ranks.gpus if gpu.matched}
+    usual_ns = median(waits_ns.values()) if waits_ns else 0
+    late = [gpu.name for gpu, ns in waits_ns.items() if ns < usual_ns / 2]
     advice = "Even out the ranks first: equal work for each, and no host stalls or syncs between collectives."
     return advice + f" Start with what waits least: {some_of(late, _MOST_GPUS)}." * bool(late)
 
 
 def _transfer_advice(analysis: Analysis, ranks: Communication, exposed_ns: int, overlap: float) -> Iterator[str]:
     largest, total = ranks.operations[0], timelines(analysis).total
+    caveat = if_absent(analysis, "waiting may pass for transfer: rule out a straggler first, with all the traces")
     if not rank_waits(analysis):
         yield _INCLUDES_WAITING
+    elif caveat:
+        yield caveat.lstrip()
     spare_compute_ns = total.compute_ns - (total.communication_ns - total.exposed_communication_ns)
     if spare_compute_ns < exposed_ns / 2:
         yield (
@@ -148,7 +153,7 @@ def _transfer_advice(analysis: Analysis, ranks: Communication, exposed_ns: int, 
     if largest.median_bytes and largest.median_bytes < _SMALL_MESSAGE_BYTES:
         yield f"Its messages are small ({largest.median_bytes:,} bytes), so latency rules: merge them."
     elif largest.bus_gb_per_s:
-        floor = "" if largest.wait_ns is not None and not ranks.missing_count else "at least "
+        floor = "" if largest.wait_ns is not None and not caveat else "at least "
         yield (
             f"Its bus bandwidth is {floor}{largest.bus_gb_per_s:,.1f} GB/s; if rccl-tests or nccl-tests reach much "
             "more at that size, check the transport with NCCL_DEBUG=INFO."

@@ -16,6 +16,7 @@ from wavelens.analysis.replay.workload import workload
 from wavelens.analysis.timeline.gpus import timelines
 from wavelens.analysis.timeline.work import COMPUTE, GpuId
 from wavelens.diagnosis import follow_ups
+from wavelens.diagnosis.absent_ranks import if_absent
 from wavelens.diagnosis.finding import WARNING_FROM, Finding, Fix, Saving, ToolCall
 from wavelens.diagnosis.host_advice import where_uneven
 from wavelens.diagnosis.host_work import lone_detours
@@ -87,6 +88,7 @@ def _heavy_ranks(analysis: Analysis) -> Finding | None:
     if _has_messages(analysis):
         advice = "Move layers off their stage. The first and last stages also hold the embedding and the loss."
     advice += " If their work is equal already, check what they share: a node, its cooling or its power cap."
+    advice += if_absent(analysis, "the gain may be larger")
     return Finding(
         f"{words.capitalize()} compute for {duration(theirs)} a step, and the others wait after {duration(others)}",
         {"ranks": numbers[:64], "count": len(heavy), "compute_ns": theirs, "others_compute_ns": others, "steps": steps},
@@ -166,14 +168,16 @@ def _slow_transfers(analysis: Analysis) -> Finding | None:
     most_ns = max(slow.excess_ns.values())
     hit = [gpu for gpu, ns in slow.excess_ns.items() if 2 * ns > most_ns]
     words, numbers = _named(hit)
+    caveat = if_absent(analysis, "this may be waiting for what is absent: check that first, with all the traces")
+    certainty = caveat.lstrip() or "All members had arrived, so this is not waiting."
     return Finding(
         f"{counted(slow.count, 'transfer')} of {slow.comparable:,} take far longer than their like, up to "
         f"{duration(slow.longest_ns)} against {duration(slow.usual_ns)}"
         + f", on {words}"
         * (len(hit) < len(slow.excess_ns)),
         {"slow": slow.count, "longest_ns": slow.longest_ns, "usual_ns": slow.usual_ns, "ranks": numbers[:64]},
-        "All members had arrived, so this is not waiting. Look for congestion, a flapping or slower link, or other "
-        "traffic at those moments: NCCL_DEBUG=INFO shows each pair's transport, and the switches count their errors.",
+        f"{certainty} Look for congestion, a flapping or slower link, or other traffic at those moments: "
+        "NCCL_DEBUG=INFO shows each pair's transport, and the switches count their errors.",
         _balancing(analysis),
         subject=subjects.Rank(),
         saving=saving,

@@ -18,6 +18,7 @@ from wavelens.analysis.timeline.gpus import timelines
 from wavelens.analysis.timeline.idle import Idle, summed_idle
 from wavelens.analysis.timeline.work import COMPUTE, COPIES, GpuId
 from wavelens.diagnosis import follow_ups
+from wavelens.diagnosis.absent_ranks import if_absent
 from wavelens.diagnosis.finding import WARNING_FROM, Finding, NotChecked, Saving
 from wavelens.diagnosis.host_straggler import host_straggler
 from wavelens.diagnosis.savings import saving_if
@@ -113,6 +114,8 @@ def straggler(analysis: Analysis) -> Iterator[Finding | NotChecked]:
     if not (found := straggler_of(analysis)):
         if ranks.matched < _FEWEST_COLLECTIVES and not workload(analysis):
             yield NotChecked(_why_unmatched(analysis, ranks))
+        elif len({len(thread.steps[0]) for thread in host_threads(analysis)}) > 1:
+            yield NotChecked("the ranks recorded different numbers of steps; narrow to a step that all have")
         return
     gpu, doing = found.gpu, found.doing
     evidence: dict[str, object] = {"rank": gpu.rank, "host": gpu.host, "device": gpu.device}
@@ -133,7 +136,7 @@ def straggler(analysis: Analysis) -> Iterator[Finding | NotChecked]:
         title = "alone computes longer than its peers, which wait for it"
     offsets = (_ClockOffset(each.gpu.rank, each.gpu.device, each.clock_offset_ns) for each in ranks.gpus)
     furthest = Ranked.of(offsets, weight=lambda each: abs(each.offset_ns or 0)).first(_MOST_GPUS)
-    among = f" It is the last of the ranks present; {ranks.missing_count:,} are missing." * bool(ranks.missing_count)
+    among = if_absent(analysis, "it is the last of those present, and the gain may differ")
     narrowing = {key: value for key, value in (("rank", gpu.rank), ("device", gpu.device)) if value is not None}
     shares_rank = gpu.rank is not None and sum(each.gpu.owner == gpu.owner for each in timelines(analysis).gpus) > 1
     name = f"device {gpu.device} of {gpu.name}" if shares_rank else gpu.name

@@ -1,8 +1,9 @@
 """What a late GPU spent its time on that its peers did not."""
 
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import fmean, median
 
+from wavelens.analysis.ranks.short_records import short_records
 from wavelens.analysis.timeline.gpus import GpuTime
 from wavelens.analysis.timeline.work import GpuId
 from wavelens.model.categories import COLLECTIVE
@@ -50,24 +51,30 @@ class Excess:
 
 
 def excess_of(database: Database, gpus: list[GpuTime], late: GpuId, peers: list[GpuId]) -> Excess:
-    breakdowns = {each.gpu: each.breakdown for each in gpus}
+    breakdowns, short = {each.gpu: each.breakdown for each in gpus}, short_records(database.whole).stretches
+    # Records of different lengths are compared by their rates.
+    lengths = {
+        peer: max(1, breakdowns[peer].span_ns) / max(1, breakdowns[late].span_ns) if {late, peer} & short.keys() else 1
+        for peer in peers
+    }
 
     def excess(part: str) -> int:
-        return int(getattr(breakdowns[late], part) - median(getattr(breakdowns[peer], part) for peer in peers))
+        usual = median(getattr(breakdowns[peer], part) / length for peer, length in lengths.items())
+        return int(getattr(breakdowns[late], part) - usual)
 
     # All end together, so a shorter span is a later start.
     late_start_ns = max(0, -excess("span_ns"))
     parts = (excess("compute_ns"), excess("exposed_copies_ns"), excess("idle_ns") + late_start_ns)
     mostly = ("compute", "copies", "idle")[parts.index(max(parts))]
     if mostly == "compute":
-        return Excess(mostly, *parts, late_start_ns, kernels=_excess_kernels(database, late, len(peers)))
-    host = _excess_on_host(database, late)
+        return Excess(mostly, *parts, late_start_ns, kernels=_excess_kernels(database, late, sum(lengths.values())))
+    host = _excess_on_host(database, late, fmean(lengths.values()))
     return Excess(
         mostly, *parts, late_start_ns, host=host if host and host.excess_ns >= _EXPLAINING * max(parts) else None
     )
 
 
-def _excess_kernels(database: Database, late: GpuId, peer_count: int) -> list[KernelExcess]:
+def _excess_kernels(database: Database, late: GpuId, peer_count: float) -> list[KernelExcess]:
     return database.records(
         KernelExcess,
         f"""SELECT label, {_against_others(f"coalesce({late.condition}, false)", peer_count)}
@@ -76,7 +83,7 @@ def _excess_kernels(database: Database, late: GpuId, peer_count: int) -> list[Ke
     )
 
 
-def _excess_on_host(database: Database, late: GpuId) -> HostExcess | None:
+def _excess_on_host(database: Database, late: GpuId, peer_length: float) -> HostExcess | None:
     """Find the host call, operator, marker or Python frame in which its process outdid the mean of the others."""
     process = "run, host, rank, pid"
     processes = database.tuples(
@@ -87,14 +94,14 @@ def _excess_on_host(database: Database, late: GpuId) -> HostExcess | None:
         return None
     is_own = f"coalesce({late.owner.condition} AND {matching({'pid': processes[0][0]})}, false)"
     ranges = "ranges"
-    if database.is_narrowed:
+    if database.is_narrowed or peer_length != 1:
         bounds = (
             f"SELECT hash({process}) AS key, min(start_ns) AS since, max(end_ns) AS till FROM host_calls GROUP BY 1"
         )
         ranges = f"ranges SEMI JOIN ({bounds}) ON hash({process}) = key AND start_ns < till AND end_ns > since"
     rows = database.records(
         HostExcess,
-        f"""SELECT name, kind, {_against_others(is_own, len(processes) - 1)}
+        f"""SELECT name, kind, {_against_others(is_own, (len(processes) - 1) * peer_length)}
             FROM (SELECT name, kind, duration_ns, {process} FROM {ranges} WHERE id NOT IN (SELECT id FROM steps)
                   UNION ALL SELECT name, 'call', duration_ns, {process} FROM host_calls)
             WHERE run = {late.run} GROUP BY name, kind HAVING excess_ns > 0
@@ -103,8 +110,8 @@ def _excess_on_host(database: Database, late: GpuId) -> HostExcess | None:
     return rows[0] if rows else None
 
 
-def _against_others(is_own: str, others: int) -> str:
+def _against_others(is_own: str, others: float) -> str:
     return (
         f"coalesce(sum(duration_ns) FILTER ({is_own}), 0) AS own_ns, "
-        f"own_ns - coalesce(sum(duration_ns) FILTER (NOT {is_own}), 0) // {others} AS excess_ns"
+        f"own_ns - floor(coalesce(sum(duration_ns) FILTER (NOT {is_own}), 0) / {others})::BIGINT AS excess_ns"
     )

@@ -22,6 +22,9 @@ class TrackOutline:
     step_starts: Integers
     step_stops: Integers
 
+    def with_steps(self, rows: Integers) -> "TrackOutline":
+        return replace(self, step_starts=self.step_starts[rows], step_stops=self.step_stops[rows])
+
 
 @dataclass(frozen=True)
 class Outline:

@@ -6,6 +6,7 @@ import numpy as np
 
 from wavelens.analysis.ranks.collectives import Collectives, all_collectives
 from wavelens.analysis.ranks.meetings import Meetings, all_meetings
+from wavelens.analysis.ranks.short_records import lacks_a_member
 from wavelens.analysis.replay.builder import Builder
 from wavelens.analysis.replay.graph import Edges, Link
 from wavelens.analysis.replay.host_meetings import HostMeetings
@@ -85,7 +86,7 @@ def _alike(database: Database) -> tuple[np.ndarray, ...]:
     sizes = collectives.bytes * is_sized
     described = np.array([collectives.kernel, collectives.operation, collectives.group_size, sizes, places])
     kinds = np.unique(described, axis=1, return_inverse=True)[1].ravel()
-    is_comparable = meetings.is_matched & meetings.had_to_wait & (places != NONE)
+    is_comparable = meetings.is_matched & meetings.had_to_wait & (places != NONE) & ~lacks_a_member(database)
     comparable_ns = medians(meetings.transfers, np.where(is_comparable, kinds, NONE))
     return kinds, is_comparable, medians(meetings.transfers, kinds), comparable_ns
 

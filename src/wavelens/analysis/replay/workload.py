@@ -9,13 +9,16 @@ from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.host.shares import input_elements
 from wavelens.analysis.host.threads import HostThread, host_threads, overlap_ns
 from wavelens.analysis.ranks.collectives import all_collectives
+from wavelens.analysis.ranks.short_records import ShortRecords, short_records
 from wavelens.analysis.replay.outline import TrackOutline, outline
+from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.coverage import busy_ns
 from wavelens.analysis.timeline.work import COMPUTE, GpuId
 from wavelens.model.intervals import Integers
 
 # GPUs have more work if they compute this much longer than all the rest, and are the slowest in this share of steps.
 _LEAST_EXCESS, _NEARLY_ALWAYS = 0.03, 0.75
+_FEWEST_SHARED_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def workload(analysis: Analysis) -> Workload | None:
     for gpu, track in job.gpus.items():
         if job.meets_on_host or gpu in communicating:
             by_run[gpu.run][gpu] = track
-    some = max(by_run.values(), key=len, default={})
+    some = _recorded_by_all(short_records(analysis.database.whole), max(by_run.values(), key=len, default={}))
     if len(some) < 2:
         return None
     bounds = {gpu: (track.step_starts, track.step_stops) for gpu, track in some.items()}
@@ -87,6 +90,25 @@ def workload(analysis: Analysis) -> Workload | None:
         bounds = _between_collectives(analysis, some)
     rows = np.array(list(busy_ns(analysis, bounds, COMPUTE).values()))
     return Workload(list(some), rows) if rows.any() else None
+
+
+def _recorded_by_all(short: ShortRecords, tracks: dict[GpuId, TrackOutline]) -> dict[GpuId, TrackOutline]:
+    """Keep the steps that all recorded whole, and leave out a GPU that would leave too few."""
+
+    def steps_in(gpu: GpuId, stretch: Stretch) -> Integers:
+        track, offset_ns = tracks[gpu], short.offset_ns(gpu)
+        return np.flatnonzero(
+            (track.step_starts - offset_ns > stretch.since) & (track.step_stops - offset_ns < stretch.till)
+        )
+
+    needed = np.clip(max((len(track.step_starts) for track in tracks.values()), default=0), 1, _FEWEST_SHARED_STEPS)
+    whole = {gpu: track for gpu, track in tracks.items() if gpu not in short.stretches}
+    usable = [gpu for gpu in tracks if gpu in whole or len(steps_in(gpu, short.stretches[gpu])) >= needed]
+    shared = short.shared_by(usable)
+    steps = {gpu: steps_in(gpu, shared) for gpu in usable}
+    if len(usable) == len(whole) or (count := min(map(len, steps.values()))) < needed:
+        return whole
+    return {gpu: tracks[gpu].with_steps(rows[:count]) for gpu, rows in steps.items()}
 
 
 def _on_host(analysis: Analysis, threads: list[HostThread]) -> Workload | None:
