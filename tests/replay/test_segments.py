@@ -115,6 +115,19 @@ def test_start_up_can_fill_whole_segments_before_an_unmarked_loop(tmp_path, cut_
     assert not warned(reply)
 
 
+@pytest.mark.parametrize("count", [5, 12])
+def test_an_unmarked_step_counts_though_it_spans_a_cut(tmp_path, cut_into, count):
+    cut_into(count)
+    # Six turns of 200 kernels, which take 30 µs each in the second and fifth turn, and 27 in the others.
+    lines, start = [], 10**6
+    for turn in range(6):
+        for at in range(200):
+            lines.append(kernel_line(f"layer_{at}", start, start := start + (30_000 if turn % 3 == 1 else 27_000)))
+    step = wavelens.open(kernel_csv(tmp_path, *lines)).whatif({"layer_": 0.5})["step"]
+    # The first turn is warm-up, which leaves two of 6 ms and three of 5.4.
+    assert (step["measuredNs"], step["predictedNs"]) == (5_640_000, 2_820_000)
+
+
 @pytest.mark.parametrize(
     ("pauses", "runs"),
     [

@@ -11,6 +11,7 @@ from wavelens.analysis.replay.draft import Change, Draft
 from wavelens.analysis.replay.graph import Doubt
 from wavelens.analysis.replay.job import job_of
 from wavelens.analysis.replay.lags import Lags, lags_of, pin_past
+from wavelens.analysis.replay.outline import outline
 from wavelens.analysis.replay.tracks import Track, tracks
 from wavelens.analysis.segments.segment import Result, Segment, in_segments
 from wavelens.analysis.timeline.in_scope import lead_ins_ns
@@ -44,7 +45,9 @@ def measured(analysis: Analysis) -> Times:
             for each in tracks(segment)
         ]
 
-    return times_of(in_segments(analysis, recorded))
+    times, job = times_of(in_segments(analysis, recorded)), outline(analysis)
+    # An unmarked step that spans a cut is in no segment's replay.
+    return replace(times, step_ns=float(job.steps_ns.mean())) if job and len(job.steps_ns) else times
 
 
 @figure
@@ -124,10 +127,10 @@ def scaled(analysis: Analysis, times: Times) -> Times:
     # A host that ran ahead before the recording would lose that lead in a longer run.
     host_bounds = (ns - max(0, before.host_ns[owner] - before.total_ns) for owner, ns in times.host_ns.items())
     stretch = max(1, max(host_bounds, default=0) / max(1, times.total_ns))
-    total_ns = recorded.total_ns * stretch * times.total_ns / max(1, before.total_ns)
-    if recorded.step_ns is None or times.step_ns is None:
-        return Times(total_ns, None)
-    return Times(total_ns, recorded.step_ns * stretch * times.step_ns / max(1, before.step_ns or 1))
+    ratio = times.total_ns / max(1, before.total_ns)
+    step_ratio = ratio if times.step_ns is None else times.step_ns / max(1, before.step_ns or 1)
+    step_ns = None if recorded.step_ns is None else recorded.step_ns * stretch * step_ratio
+    return Times(recorded.total_ns * stretch * ratio, step_ns)
 
 
 def predicted(
