@@ -242,12 +242,17 @@ def test_allocation_in_start_up_is_no_churn(program):
     assert (finding(reply, "allocation_churn"), warned(reply)) == (None, [])
 
 
-def copying(program, us, size):
+def copying(program, us, size, direction="HtoD"):
     for step in range(10):
         with program.marker(f"step {step}"):
-            program.copy(us, size)
+            program.copy(us, size, direction)
             program.launch("work", 900)
     return program.report()
+
+
+@pytest.mark.parametrize(("direction", "words"), [("HtoD", " host to device,"), ("Unknown", "")])
+def test_the_title_names_the_direction_of_copies_only_if_it_is_known(program, direction, words):
+    assert f"10 transfers,{words} 15" in finding(copying(program, 300, 1_500_000, direction), "transfer_bound")["title"]
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,15 @@ def test_a_host_frame_that_grew_is_named(tmp_path):
     assert "modules" not in reply
 
 
+def test_the_summary_names_the_kinds_that_changed_but_not_the_catch_all(tmp_path):
+    def layer(us):
+        return lambda program: [call(program, name, X, WEIGHT, us=us) for name in ("aten::mm", "mine::custom")]
+
+    reply = wavelens.compare(run(tmp_path / "a", layer=layer(100)), run(tmp_path / "b", layer=layer(300)))
+    assert ("mine::custom", 200_000, 600_000) in times(reply["operators"])
+    assert "In a step, gemm takes 200 µs before and 600 µs now. " in reply["summary"]
+
+
 def test_a_longer_recording_without_steps_is_no_change(tmp_path):
     reply = wavelens.compare(run(tmp_path / "a", has_markers=False), run(tmp_path / "b", steps=16, has_markers=False))
     assert times(reply["operators"]) == [("aten::mm", 1_600_000, 1_600_000)]

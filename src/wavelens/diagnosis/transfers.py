@@ -124,13 +124,14 @@ def transfer_bound(analysis: Analysis) -> Iterator[Finding]:
         # The advice below would be wrong for these, and `page_migration` has its own.
         return
     top = copies[0]
+    direction = "" if top.direction == "other" else f", {top.direction.replace('_', ' ')}"
     speed = top.gigabytes_per_second
     rate = f", {decimal(top.bytes or 0)} at {speed:,.1f} GB/s" if speed else ""
     saving = saving_if(analysis, "the copies are hidden behind compute, or gone", Hidden(COPIES))
     is_limited = saving and 2 * saving.percent < 100 * timelines(analysis).share(steady_ns)
     yield Finding(
         f"Copies that compute does not hide take {share(100 * timelines(analysis).share(exposed_ns))} of the time: "
-        f"{counted(top.count, 'transfer')}, {top.direction.replace('_', ' ')}{rate}",
+        f"{counted(top.count, 'transfer')}{direction}{rate}",
         {"exposed_ns": exposed_ns, "start_up_ns": exposed_ns - steady_ns, "copies": copies[:3]},
         _advice(top) + f" {NEXT_LIMIT}" * bool(is_limited)
         if is_recurring

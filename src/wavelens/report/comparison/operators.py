@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from wavelens.analysis.operators.matching import Change, OperatorComparison
+from wavelens.analysis.operators.models.cost import Kind
 from wavelens.report.blocks import Column, Note, Panel, Rows
 from wavelens.report.units import Unit
 from wavelens.runtime.shaping import HIDDEN, OPTIONAL, ListKind, Ranked
@@ -64,12 +65,9 @@ def sentences(found: OperatorComparison, has_changed: bool) -> Iterator[str]:
         # Beside a change this much larger, the operators' are no news.
         if abs(frame.change_ns) > 2 * sum(abs(row.change_ns) for row in found.kinds):
             return
-    if found.kinds:
-        yield (
-            f"In a {found.per}, "
-            + "; ".join(f"{row.name} takes {times(row)}" for row in found.kinds[:_MOST_KINDS])
-            + "."
-        )
+    # The catch-all kind tells the reader nothing.
+    if kinds := [f"{row.name} takes {times(row)}" for row in found.kinds if row.name != Kind.OTHER]:
+        yield f"In a {found.per}, {'; '.join(kinds[:_MOST_KINDS])}."
     if is_other_gpu:
         return
     module, line = (max((abs(row.change_ns) for row in rows), default=0) for rows in (found.modules, found.lines))
