@@ -32,6 +32,16 @@ sys.addaudithook(lambda name, about: name == event and word in str(about[0]) and
 from wavelens.cli.main import main
 main()
 """
+# Its export is one query that writes a few rows and never ends.
+ENDLESS = """
+import signal
+from wavelens.cli.main import main
+from wavelens.export import tables
+signal.signal(signal.SIGINT, signal.default_int_handler)
+query = "COPY (FROM range(1000000000000000) WHERE range < 10000 OR hash(range) = 1) TO '{}'"
+tables.write_table = lambda database, table, output, kind: database.execute(query.format(output))
+main()
+"""
 
 
 @pytest.fixture
@@ -80,6 +90,21 @@ def test_a_killed_write_leaves_no_half_file(path, tmp_path, command):
         assert cli(*arguments).returncode == 0
         assert list(tmp_path.glob(".*")) == [in_use.parent]
     assert len(rows(target, "FROM dispatches") if command != "export" else target.read_text().splitlines()[1:]) == 2000
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_during_a_query_ends_the_command_quietly_and_leaves_nothing(path, tmp_path, number, status):
+    report(path)
+    argv = [sys.executable, "-c", ENDLESS, "export", path, tmp_path / "out.csv"]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True) as command:
+        try:
+            eventually(lambda: list(tmp_path.glob(".wavelens-scratch-*/files/*")))
+            command.send_signal(number)
+            said = command.communicate(timeout=60)[1]
+        finally:
+            command.kill()
+    assert (command.returncode, said.replace("90% Writing out.csv", "").strip()) == (status, "")
+    assert [each.name for each in tmp_path.iterdir()] == ["in"]
 
 
 def test_an_import_with_no_room_says_where_and_works_once_there_is(path, home):

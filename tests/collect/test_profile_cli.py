@@ -34,7 +34,7 @@ def test_ctrl_c_reports_on_what_ran(client):
         eventually(lambda: client.pids)
         command.send_signal(signal.SIGINT)
         stdout, stderr = command.communicate()
-    assert command.returncode == 1 and "Interrupted" in stderr
+    assert command.returncode == 130 and "Traceback" not in stderr
     assert "gemm" in stdout and "1 run left 6 files in" in stdout
 
 

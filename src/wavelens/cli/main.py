@@ -30,6 +30,7 @@ from wavelens.runtime.errors import UsageError, WavelensError, explain
 
 # These start none of the user's programs, which would inherit our settings for libraries.
 _ONLY_READ = {"report", "demo", "whatif", "compare", "ops", "memory", "kernels", "kernel", "stacks", "sql", "export"}
+_signals: list[int] = []
 
 app = typer.Typer(
     cls=HelpPage,
@@ -65,8 +66,10 @@ def _options(
 
 
 def main() -> None:
-    # Unwinding, unlike dying, removes half-written files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _unwind)
+    # A shell's background jobs ignore Ctrl-C.
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _unwind)
     # Collecting cycles among the libraries' own objects is a tenth of a short run.
     gc.set_threshold(200_000)
     if _ONLY_READ.intersection(sys.argv[1:2]):
@@ -82,6 +85,12 @@ def main() -> None:
         raise
 
 
+def _unwind(number: int, _: object) -> None:
+    """Unwinding, unlike dying, removes half-written files."""
+    _signals.append(number)
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
 def _leave(status: int) -> None:
     """End without taking each module apart, which is a twentieth of a short run."""
     # Output that cannot be written is left for Python's own exit to report.
@@ -95,7 +104,13 @@ def run(arguments: list[str]) -> None:
     """Run one command line. It always ends by raising `SystemExit`."""
     try:
         app(arguments, prog_name="wavelens")
-    except (WavelensError, OSError) as error:
+    except Exception as error:
+        # Native code, such as DuckDB, replaces the signal's exception with one of its own.
+        if _signals:
+            sys.exit(128 + _signals[0])
+        if not isinstance(error, WavelensError | OSError):
+            raise
+
         from wavelens.cli.output import print_error
 
         print_error(explain(error))
