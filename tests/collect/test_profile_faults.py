@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 import threading
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support.captures import cli
 from support.processes import eventually, is_alive
 from support.profiling import PROGRAM, names
 
@@ -113,10 +115,10 @@ def test_after_a_dropped_connection_a_new_one_fetches_the_files(client, gpubox):
 def test_files_on_a_host_that_went_away_are_fetched_when_it_is_back(client, gpubox):
     once_ready(client, gpubox.stop)
     _, artifacts = client.failure("--then=wait", host="gpubox")
-    assert f'profile_stop {{"id": "{artifacts["id"]}"}} fetches them' in artifacts["warnings"][0]
+    program, *advised = shlex.split(artifacts["warnings"][0].split("`")[-2])
     eventually(lambda: not is_alive(client.pids[0]))
     gpubox.start()
-    assert client.tool("profile_stop", id=artifacts["id"])["dispatches"] == 10
+    assert (program, json.loads(cli(*advised).stdout)["dispatches"]) == ("wavelens", 10)
     assert not any(gpubox.scratch.iterdir())
 
 

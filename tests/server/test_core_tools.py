@@ -1,5 +1,6 @@
 """An agent with only the core tools answers the README's questions. The answers are those planted in the samples."""
 
+import ast
 import json
 import re
 from pathlib import Path
@@ -7,12 +8,20 @@ from pathlib import Path
 import pytest
 from mcp import Client
 
+from wavelens import diagnosis
 from wavelens.demo import write_guide_samples
 from wavelens.server.mcp_server import build_server, listed
 from wavelens.tools.registry import TOOLS, choose_tools
 
 CORE = choose_tools("core", read_only=False)
 MOST_CALLS = 5
+# A name that is also a plain word counts only where it is quoted or pointed to.
+ABSENT_TOOL = re.compile(
+    "|".join(
+        rf"\b{name}\b" if "_" in name else rf"`{name}`(?! is)|\b(?:[Ss]ee|[Cc]all) {name}\b"
+        for name in TOOLS.keys() - {tool.name for tool in CORE}
+    )
+)
 # Each question's first call, and words that the replies must hold.
 QUESTIONS = {
     "My vLLM decode is slow": ("capture_diagnose", {"captureId": "decode"}, ["sync_stall", "hipDeviceSynchronize"]),
@@ -48,6 +57,30 @@ def test_the_core_is_small_and_spends_no_money():
     spenders = [tool.name for tool in TOOLS.values() if tool.description.startswith("Spends money")]
     assert spenders == ["up", "sync", "run", "profile"]
     assert not {tool.name for tool in CORE} & set(spenders)
+
+
+def test_neither_the_listing_nor_any_finding_names_a_tool_that_the_core_lacks():
+    texts = [listed(tool).model_dump_json() for tool in CORE]
+    for module in Path(diagnosis.__file__).parent.rglob("*.py"):
+        texts += [str(node.value) for node in ast.walk(ast.parse(module.read_text())) if isinstance(node, ast.Constant)]
+    assert ABSENT_TOOL.findall("\n".join(texts)) == []
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"captureId": "decod"}, "No such file or folder: {samples}/decod"),
+        ({"captureId": "7"}, "Capture not open: '7' is no open capture's id or path. Open ids: none."),
+        ({"argv": ["true"], "cwd": "/", "host": "rented"}, "`wavelens gpu configure`"),
+    ],
+)
+async def test_a_refusal_gives_its_cause_and_names_no_tool_that_the_core_lacks(samples, monkeypatch, arguments, words):
+    monkeypatch.chdir(samples)
+    async with Client(build_server(CORE)) as client:
+        reply = await client.call_tool("profile_run" if "host" in arguments else "capture_diagnose", arguments)
+    assert words.format(samples=samples) in reply.content[0].text
+    assert not ABSENT_TOOL.search(reply.content[0].text)
 
 
 def test_every_question_of_the_readme_that_needs_no_rental_is_asked_here():

@@ -16,8 +16,8 @@ SCOPES = (
     "ssh_key:read, sizes:read, regions:read, image:read and actions:read"
 )
 NO_TOKEN = (
-    f"No DigitalOcean API token is configured. Make one at {TOKENS_PAGE}, then give it to `configure` "
-    f"(`wavelens gpu configure`) or set DIGITALOCEAN_TOKEN. It needs {SCOPES}."
+    f"No DigitalOcean API token is configured. Make one at {TOKENS_PAGE}, then give it to the cloud toolset "
+    f"or `wavelens gpu configure`, or set DIGITALOCEAN_TOKEN. It needs {SCOPES}."
 )
 
 

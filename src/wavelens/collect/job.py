@@ -153,7 +153,7 @@ class Job:
             when = "it is back" if isinstance(error, UnreachableError) else "that is fixed"
             self.warnings.append(
                 f"Files remain on {self.host.name} in {self.there()}: {reason} "
-                f'When {when}, profile_stop {{"id": "{self.id}"}} fetches them.'
+                f"""When {when}, `wavelens call profile_stop '{{"id": "{self.id}"}}'` fetches them."""
             )
         finally:
             self._owner.release()

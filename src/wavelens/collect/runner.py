@@ -92,7 +92,7 @@ class Runner:
     def _budget(self, outcome: Outcome) -> str:
         cause = f"it printed over {log_limit_bytes() // MIB} MiB (WAVELENS_LOG_MIB)"
         if outcome.is_lease_ending:
-            cause = "it was still running as the lease was ending (renew it with `up` and `hours`)"
+            cause = "it was still running as the lease was ending (renew it with `wavelens gpu up --hours`)"
         elif outcome.ending == "timeout":
             cause = f"it was still running after {self.timeout_s:g} s (timeoutSeconds)"
         if outcome.was_killed:

@@ -60,7 +60,7 @@ def _no_dispatches(analysis: Analysis) -> Finding | None:
         return Finding(
             "The capture holds counter curves, and no timeline",
             {"dispatches": 0, "curves": rows["counter_series"]},
-            "Read them with SQL, combine them with capture_analyze's tensor, or join a thread trace with spm_attach.",
+            "Read them with SQL. The captures toolset also combines them, and waves joins them to a thread trace.",
             follow_ups.sql(analysis, "SELECT * FROM counter_series LIMIT 10"),
             distrusts=(Data.GAPS,),
         )

@@ -9,7 +9,7 @@ from wavelens.tools.definition import Call
 if TYPE_CHECKING:
     from wavelens.hosts.host import Host
 
-HostName = Annotated[str | None, "An SSH host, rented (see up) or [SSH_HOST/]docker:NAME. Default: this machine."]
+HostName = Annotated[str | None, "An SSH host, [SSH_HOST/]docker:NAME or `rented`. Default: this machine."]
 
 
 def host_named(call: Call, name: str | None) -> "Host":
@@ -35,4 +35,5 @@ def _rented_host(call: Call) -> "Host":
     from wavelens.tools.cloud.replies import dealing
 
     with dealing(call) as fleet:
-        return ready_droplet(fleet, Wish("No droplet is rented. Call `up`, or `sync` to also send files.")).host
+        refusal = "No droplet is rented. Rent one with `wavelens gpu up`, or with the cloud toolset."
+        return ready_droplet(fleet, Wish(refusal)).host

@@ -21,6 +21,7 @@ from wavelens.runtime import settings
 from wavelens.runtime.context import Context
 from wavelens.runtime.errors import WavelensError, explain_os_error
 from wavelens.runtime.replies import Json, plain
+from wavelens.runtime.text import some_of
 from wavelens.workspace.views import moved
 
 if TYPE_CHECKING:
@@ -261,7 +262,7 @@ class Workspace:
         if successor := self._successors.get(id_or_path):
             raise WavelensError(f"Capture {id_or_path} has changed on disk, and was opened again as {successor}.")
         if not (capture := self.captures.get(id_or_path)):
-            raise _not_open(id_or_path)
+            raise self._not_open(id_or_path)
         if not capture.is_current(context):
             raise WavelensError(
                 f"Capture {id_or_path} is out of date: {capture.path} has changed since it was opened. "
@@ -271,8 +272,7 @@ class Workspace:
 
     def is_id(self, name: str) -> bool:
         """Tell whether a name is meant as an id, open or not, and not as a path."""
-        is_path = any(sign in name for sign in "/.*?~") or os.path.lexists(name)
-        return name in self.captures or name in self._successors or not is_path
+        return name in self.captures or name in self._successors or (name.isdecimal() and not os.path.lexists(name))
 
     def current_id(self, path: str, context: Context) -> str | None:
         """Return the latest id that this path was opened as, unless its files have changed since."""
@@ -291,8 +291,8 @@ class Workspace:
                         shown = next(iter(self._captures), None)
                     self.follow({"captureIds": list(self._captures), "captureId": shown})
                     return capture_id
-        raise _not_open(id_or_path)
+        raise self._not_open(id_or_path)
 
-
-def _not_open(name: str) -> WavelensError:
-    return WavelensError(f"Capture not open: {name!r} is no open capture's id or path. `workspace` lists them.")
+    def _not_open(self, name: str) -> WavelensError:
+        ids = some_of(list(self.captures), 20) or "none"
+        return WavelensError(f"Capture not open: {name!r} is no open capture's id or path. Open ids: {ids}.")
