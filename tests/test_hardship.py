@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -128,12 +129,21 @@ def zeroed(files):
         os.utime(part, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
 
 
-@pytest.mark.parametrize("ask", [report, lambda path: wavelens.open(path).sql("FROM dispatches")])
-def test_unseen_damage_to_a_cached_table_costs_one_call(path, home, ask):
+@pytest.mark.parametrize("ask", [report, lambda path: wavelens.open(path).sql("FROM dispatches").to_pylist()])
+def test_unseen_damage_to_a_cached_table_costs_no_call(path, home, ask):
     open_capture(path, Context())
     zeroed(list(home.glob("cache/captures/*/dispatches-*")))
-    with pytest.raises(WavelensError, match=r"were removed\. Try again"):
-        ask(path)
+    answer = ask(path)
+    shutil.rmtree(home / "cache")
+    assert answer == ask(path)
+
+
+def test_damage_in_the_middle_of_a_call_costs_that_call_and_shows_no_sql(path, home):
+    capture = open_capture(path, Context())
+    with pytest.raises(WavelensError, match="Try again") as caught, capture.database(Context()) as database:
+        zeroed(list(home.glob("cache/captures/*/dispatches-*")))
+        database.execute("FROM dispatches")
+    assert "LINE 1" not in str(caught.value)
     assert report(path)["totals"]["kernelNs"] == 3 * 2000
 
 

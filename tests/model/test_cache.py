@@ -1,9 +1,12 @@
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
-from support.captures import cli_process, kernel_csv, kernel_line, refusal, report
+from support.captures import cli_process, kernel_csv, kernel_line, refusal, report, rows
 
 import wavelens
 from wavelens.model import cache
@@ -52,7 +55,7 @@ def test_an_edit_of_our_own_code_is_noticed(path, imports, tmp_path_factory, mon
     assert len(imports) == 2
 
 
-@pytest.mark.parametrize("victim", ["dispatches-*", "manifest.json", "derived-*"])
+@pytest.mark.parametrize("victim", ["dispatches-*", "manifest", "derived-*"])
 def test_a_damaged_entry_is_rebuilt_even_under_an_open_capture(path, home, victim):
     capture = wavelens.open(path)
     capture.diagnose()
@@ -64,9 +67,62 @@ def test_a_damaged_entry_is_rebuilt_even_under_an_open_capture(path, home, victi
     assert capture.sql("SELECT count(*) AS n FROM dispatches").to_pylist() == [{"n": 1}]
 
 
+def flip(file, at):
+    """Flip one bit, and leave the size and date alone."""
+    stamp, content = file.stat(), bytearray(file.read_bytes())
+    content[at] ^= 1
+    file.write_bytes(content)
+    os.utime(file, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+
+
+def test_a_flipped_bit_in_a_table_gives_no_wrong_number(tmp_path, home):
+    end_ns = 0x1122334455
+    capture = wavelens.open(kernel_csv(tmp_path, kernel_line("k", 10, end_ns)))
+    (part,) = home.glob("cache/captures/*/dispatches-*")
+    for found in re.finditer(re.escape(end_ns.to_bytes(5, "little")), part.read_bytes()):
+        flip(part, found.start())
+    assert pq.read_table(part)["end_ns"].to_pylist() == [end_ns - 1]
+    assert capture.sql("SELECT end_ns FROM dispatches").to_pylist() == [{"end_ns": end_ns}]
+
+
+def test_no_flipped_bit_in_a_manifest_changes_the_facts(path, home):
+    capture = open_capture(path, Context())
+    (manifest,) = home.glob("cache/captures/*/manifest")
+    for at in range(manifest.stat().st_size):
+        flip(manifest, at)
+        assert not (entry := cache.find(capture.key)) or entry.facts == capture.facts
+        flip(manifest, at)
+
+
+def test_a_lost_table_is_not_taken_for_an_empty_one(path, home):
+    capture = wavelens.open(path)
+    next(home.glob("cache/captures/*/dispatches-*")).unlink()
+    assert capture.diagnose()["totals"]["kernelNs"] == 5
+
+
+def test_a_process_checks_tables_once_and_not_for_a_cached_report(path, monkeypatch):
+    opened, open_file = [], Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda file, *how, **rest: opened.append((file.name, *how)) or open_file(file, *how, **rest)
+    )
+
+    def checks_by(ask):
+        opened.clear()
+        ask()
+        return sum(name.startswith("dispatches-") and how == ["rb"] for name, *how in opened)
+
+    report(path)
+    # The import's own checksum counts as the check.
+    assert checks_by(lambda: rows(path, "FROM dispatches")) == 0
+    # A new process starts like this.
+    monkeypatch.setattr(cache, "_checksums", {})
+    assert checks_by(lambda: report(path)) == 0
+    assert [checks_by(lambda: rows(path, "FROM dispatches")) for _ in range(2)] == [1, 0]
+
+
 def test_an_input_that_changed_is_not_passed_off_as_the_one_opened(path, home):
     capture = wavelens.open(path)
-    next(home.glob("cache/captures/*/manifest.json")).unlink()
+    next(home.glob("cache/captures/*/manifest")).unlink()
     path.write_text(path.read_text() + kernel_line("new", 20, 30))
     with pytest.raises(wavelens.WavelensError, match="has changed since it was opened"):
         capture.diagnose()
@@ -109,7 +165,7 @@ def test_the_least_recently_used_entries_and_dead_drafts_go(home, monkeypatch):
             (folder / "x.parquet").write_bytes(bytes(400_000))
             return {}
 
-        os.utime(cache.build(letter * 32, fill, Context()).folder / "manifest.json", (last_used, last_used))
+        os.utime(cache.build(letter * 32, fill, Context()).folder / "manifest", (last_used, last_used))
 
     build("a", 2000)
     build("b", 1000)

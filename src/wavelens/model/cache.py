@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from enum import Enum
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -26,9 +26,10 @@ from wavelens.runtime.replies import Json
 Result = TypeVar("Result")
 
 _PACKAGE = Path(__file__).parents[1]
-_MANIFEST = "manifest.json"
+_MANIFEST = "manifest"
 # Another process may be in the middle of querying an entry that it used this recently.
 _IN_USE_S = 60
+_checksums: dict[int, bytes] = {}
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Entry:
 
         def is_intact() -> bool:
             with suppress(OSError):
-                return stamp.read_bytes() == _checksum(path, path.stat().st_ctime_ns)
+                return stamp.read_bytes() == _checksum([path])
             return False
 
         if not is_intact():
@@ -62,7 +63,7 @@ class Entry:
                     try:
                         write(draft)
                         draft.rename(path)
-                        stamp.write_bytes(_checksum(path, path.stat().st_ctime_ns))
+                        stamp.write_bytes(_checksum([path]))
                     finally:
                         draft.unlink(missing_ok=True)
         return path
@@ -99,15 +100,15 @@ def key_for(path: Path, files: Sequence[Path], option: str | None = None) -> str
     return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
 
 
-def find(key: str) -> Entry | None:
-    """The entry for `key`, if it is there and no part of it was touched."""
+def find(key: str, *, check_tables: bool = False) -> Entry | None:
+    """The entry for `key`, unless it is missing or damaged. Only a caller that reads its tables need check them."""
     folder = _root() / key
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
-        if manifest["parts"] == _part_stamps(folder):
+    with suppress(OSError, zlib.error):
+        checksum, _, facts = zlib.decompress((folder / _MANIFEST).read_bytes()).partition(b" ")
+        if not check_tables or checksum == _tables_checksum(folder):
             with suppress(OSError):
                 os.utime(folder / _MANIFEST)
-            return Entry(folder, manifest["facts"])
+            return Entry(folder, json.loads(facts))
     return None
 
 
@@ -118,14 +119,16 @@ def build(key: str, fill: Callable[[Path], Json], context: Context) -> Entry:
         root.mkdir(parents=True, exist_ok=True, mode=0o700)
         draft = root / f"{key}.draft"
         with locked(_lock_path(root, key), context):
-            if entry := find(key):
+            if entry := find(key, check_tables=True):
                 return entry
             for leftover in (draft, root / key):
                 shutil.rmtree(leftover, ignore_errors=True)
             draft.mkdir()
             try:
                 facts = fill(draft)
-                (draft / _MANIFEST).write_text(json.dumps({"parts": _part_stamps(draft), "facts": facts}))
+                manifest = b"%s %s" % (_tables_checksum(draft), json.dumps(facts).encode())
+                # Compression gives the manifest a checksum of its own.
+                (draft / _MANIFEST).write_bytes(zlib.compress(manifest, level=1))
                 draft.rename(root / key)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
@@ -142,23 +145,23 @@ def _root() -> Path:
     return settings.cache_folder() / "captures"
 
 
-def _part_stamps(folder: Path) -> Json:
-    return {part.name: _stamp(part) for part in folder.glob("*.parquet")}
+def _tables_checksum(folder: Path) -> bytes:
+    return _checksum(sorted(folder.glob("*.parquet")))
 
 
-def _stamp(file: Path) -> list[int]:
-    status = file.stat()
-    return [status.st_size, status.st_mtime_ns]
-
-
-@lru_cache(1024)
-def _checksum(file: Path, changed_ns: int) -> bytes:
+def _checksum(files: Sequence[Path]) -> bytes:
     """A power cut can damage a file and leave its size and times alone. A process reads it once for each change."""
-    crc = 0
-    with file.open("rb") as content:
-        while block := content.read(settings.MIB):
-            crc = zlib.crc32(block, crc)
-    return b"%x" % crc
+    # The folder is left out, so that publishing a draft does not count as a change.
+    version = hash(tuple((file.name, (it := file.stat()).st_ino, it.st_size, it.st_ctime_ns) for file in files))
+    if version not in _checksums:
+        crc = 0
+        for file in files:
+            crc = zlib.crc32(file.name.encode(), crc)
+            with file.open("rb") as content:
+                while block := content.read(settings.MIB):
+                    crc = zlib.crc32(block, crc)
+        _checksums[version] = b"%x" % crc
+    return _checksums[version]
 
 
 def _lock_path(root: Path, key: str) -> Path:

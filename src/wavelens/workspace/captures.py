@@ -54,7 +54,7 @@ class OpenCapture:
         changed = {path for path, _ in now.items() ^ self.stamps.items()}
         if not changed:
             return True
-        if not cache.find(self.key):
+        if not cache.find(self.key, check_tables=True):
             return False
 
         from wavelens.readers.recognition import are_bystanders
@@ -67,9 +67,9 @@ class OpenCapture:
         if not self.is_current(context):
             raise _changed(self.path)
 
-    def entry(self, context: Context) -> cache.Entry:
-        """Return its tables, read again if the cache has lost them."""
-        if entry := cache.find(self.key):
+    def entry(self, context: Context, *, check_tables: bool = False) -> cache.Entry:
+        """Return its entry in the cache, read again if that is lost or damaged."""
+        if entry := cache.find(self.key, check_tables=check_tables):
             return entry
         if _key_now(self.inputs) != self.key:
             raise _changed(self.path)
@@ -97,16 +97,18 @@ class OpenCapture:
 
     @contextmanager
     def folder(self, context: Context) -> Iterator[Path]:
-        """Its tables' folder. Damage that left sizes and times alone, as a power cut can, shows only on reading."""
-        folder = self.entry(context).folder
+        """Its tables' folder. Damage that comes after they were checked can only show as a failure to read."""
+        folder = self.entry(context, check_tables=True).folder
         try:
             yield folder
         except Exception as error:
             if not re.search(rf"{self.key}\S*(\.parquet|/derived-)|TProtocolException", str(error)):
                 raise
             shutil.rmtree(folder, ignore_errors=True)
+            # The lines after the first quote our SQL.
+            reason = str(error).partition("\n")[0]
             raise WavelensError(
-                f"The cached tables of {self.path} could not be read, and were removed. Try again. ({error})"
+                f"The cached tables of {self.path} could not be read, and were removed. Try again. ({reason})"
             ) from error
 
 

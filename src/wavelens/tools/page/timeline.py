@@ -243,7 +243,8 @@ def _index(call: Call, capture_id: str, drawing: Drawing) -> "Index":
             write_index(database, unit, zero, leads, drawing.path, draft, call.context)
 
     name = f"timeline-{'aligned' if leads else unit}{'-path' * drawing.path}.npy"
-    return read_index(capture.entry(call.context).derived_file(name, write, call.context))
+    # Rebuilding damaged tables within `write` would remove the lock that guards it.
+    return read_index(capture.entry(call.context, check_tables=True).derived_file(name, write, call.context))
 
 
 def _clock_leads(call: Call, capture: OpenCapture) -> dict["RankId", int]:

@@ -53,7 +53,7 @@ def spm_attach(
             *((Kind.WARNING, "spm", warning) for warning in warnings),
         ]
         rows = [{"kind": kind.value, "name": name, "text": text} for kind, name, text in documents]
-        write_with_curves(trace.entry(context).folder, curves, rows, draft, context)
+        write_with_curves(trace.entry(context, check_tables=True).folder, curves, rows, draft, context)
     joined = call.open(str(target))
     return summary_of(call.workspace.add(joined), joined)
 
