@@ -206,7 +206,8 @@ LOOK_ALIKES = (
 NEAR_MISSES = (
     Refusal("is empty.", rb"\s*$"),
     Refusal(
-        "is a project, which names captures. Use project_open.", rb'\s*\{\s*"(schemaVersion|active)"\s*:.*"entries"'
+        "is a project, which names captures. Use project_open, of the files toolset.",
+        rb'\s*\{\s*"(schemaVersion|active)"\s*:.*"entries"',
     ),
     Refusal("is a workbook. Save it as CSV.", rb"PK.*(\[Content_Types\]|mimetype)"),
     Refusal(_ARCHIVE, rb"PK\x03\x04"),

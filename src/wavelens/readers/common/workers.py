@@ -1,6 +1,7 @@
 """Other processes to read with: on this machine, or on a Dask cluster."""
 
 import gc
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, wait
 from contextlib import contextmanager
@@ -36,9 +37,7 @@ def local_workers(count: int) -> Iterator[Executor]:
         count,
         # This ends workers whose parent was killed.
         timeout=10,
-        # Decoding makes lists by the million, and no cycles.
-        initializer=gc.set_threshold,
-        initargs=(200_000,),
+        initializer=_prepare_worker,
         env={"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
     )
     try:
@@ -51,6 +50,13 @@ def local_workers(count: int) -> Iterator[Executor]:
         raise
     finally:
         pool.shutdown()
+
+
+def _prepare_worker() -> None:
+    # Decoding makes lists by the million, and no cycles.
+    gc.set_threshold(200_000)
+    # Ctrl-C reaches the whole process group. The parent ends its workers, which would each print a traceback.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 @contextmanager
