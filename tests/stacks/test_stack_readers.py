@@ -91,10 +91,10 @@ def test_a_real_py_spy_recording_names_the_hot_function(tmp_path, file_format):
         pytest.skip("py-spy is not installed")
     program = write(
         tmp_path / "program.py",
-        "import time",
+        "# On a busy machine, samples pile up at any system call, so this makes none.",
         "def known_hot():",
-        "    for _ in range(100_000): pass",
-        "while time.process_time() < 0.7: known_hot()",
+        "    for _ in range(60_000_000): pass",
+        "known_hot()",
     )
     output = tmp_path / "recording"
     argv = [py_spy, "record", "--format", file_format, "--output", output, "--", sys.executable, "-S", program]
