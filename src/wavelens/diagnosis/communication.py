@@ -8,6 +8,7 @@ from wavelens.analysis import subjects
 from wavelens.analysis.figures import Analysis
 from wavelens.analysis.host.threads import host_threads
 from wavelens.analysis.operators.totals import operator_totals
+from wavelens.analysis.ranks.meetings import all_meetings
 from wavelens.analysis.ranks.summary import Communication, communication
 from wavelens.analysis.replay.critical_path import Part, critical_path
 from wavelens.analysis.replay.fixes import Hidden
@@ -18,7 +19,7 @@ from wavelens.diagnosis import follow_ups
 from wavelens.diagnosis.absent_ranks import if_absent
 from wavelens.diagnosis.finding import Finding, NotChecked
 from wavelens.diagnosis.imbalance import explains_waiting
-from wavelens.diagnosis.savings import saving_if
+from wavelens.diagnosis.savings import saving_across_ranks, saving_if
 from wavelens.diagnosis.straggler import straggler_of
 from wavelens.diagnosis.wording import NEXT_LIMIT
 from wavelens.runtime.text import duration, some_of
@@ -53,6 +54,10 @@ _INCLUDES_WAITING = (
     "This includes waiting for other ranks, which no overlap would cure; only all their traces together can tell it "
     "from transfer."
 )
+_MAY_BE_WAITING = (
+    "That may be waiting too, so the saving is an upper bound: record with a PyTorch that names groups and peers."
+)
+_MOSTLY_UNMATCHED = 0.5
 _HIDE_ANY = "Run the transfers on a stream of their own, and wait only where the result is needed."
 
 
@@ -83,7 +88,7 @@ def exposed_communication(analysis: Analysis) -> Iterator[Finding | NotChecked]:
         f"{duration(start_up_ns)} of it is start-up, {_CONNECTING}",
         follow_ups.sql(analysis, _BY_MARKER),
         subject=subjects.Rank(),
-        saving=saving_if(analysis, "the transfers are hidden behind compute", Hidden(COMMUNICATION)),
+        saving=saving_across_ranks(analysis, "the transfers are hidden behind compute", Hidden(COMMUNICATION)),
     )
     is_explained = straggler_of(analysis) or explains_waiting(analysis)
     waiting = (
@@ -96,7 +101,7 @@ def exposed_communication(analysis: Analysis) -> Iterator[Finding | NotChecked]:
     elif is_explained and time.share(exposed_ns - waiting_ns) <= _EXPOSED_SHARE:
         yield replace(finding, advice=f"{waiting} Another finding says why.", saving=None, stake_percent=stake)
     elif not is_explained and 2 * waiting_ns > exposed_ns:
-        advice = f"{waiting} {_even_out(ranks)}"
+        advice = f"{waiting} {_even_out(ranks)}" + if_absent(analysis, "the slowest may not be among those named")
         yield replace(finding, advice=advice, saving=None, stake_percent=stake, severity="warning")
     else:
         advice = " ".join(_transfer_advice(analysis, ranks, exposed_ns - waiting_ns, overlap))
@@ -138,6 +143,8 @@ def _transfer_advice(analysis: Analysis, ranks: Communication, exposed_ns: int, 
     caveat = if_absent(analysis, "waiting may pass for transfer: rule out a straggler first, with all the traces")
     if not rank_waits(analysis):
         yield _INCLUDES_WAITING
+    elif not caveat and (unmatched := _unmatched_share(analysis)) > _MOSTLY_UNMATCHED:
+        yield f"{unmatched:.0%} of their time could not be matched across ranks. {_MAY_BE_WAITING}"
     elif caveat:
         yield caveat.lstrip()
     spare_compute_ns = total.compute_ns - (total.communication_ns - total.exposed_communication_ns)
@@ -158,6 +165,11 @@ def _transfer_advice(analysis: Analysis, ranks: Communication, exposed_ns: int, 
             f"Its bus bandwidth is {floor}{largest.bus_gb_per_s:,.1f} GB/s; if rccl-tests or nccl-tests reach much "
             "more at that size, check the transport with NCCL_DEBUG=INFO."
         )
+
+
+def _unmatched_share(analysis: Analysis) -> float:
+    meetings = all_meetings(analysis.database.whole)
+    return float(meetings.transfers[~meetings.is_matched].sum() / max(1, meetings.transfers.sum())) if meetings else 0
 
 
 def _how_to_hide(analysis: Analysis, operation: str) -> str:

@@ -30,7 +30,7 @@ class Fix:
     """What stands for a fix in a replay."""
 
     changes: tuple["Change", ...]
-    # The fix gains this part of what the changes do.
+    # The fix gains so many times what the changes do.
     part: float = 1
 
 

@@ -20,7 +20,7 @@ from wavelens.diagnosis.absent_ranks import if_absent
 from wavelens.diagnosis.finding import WARNING_FROM, Finding, Fix, Saving, ToolCall
 from wavelens.diagnosis.host_advice import where_uneven
 from wavelens.diagnosis.host_work import lone_detours
-from wavelens.diagnosis.savings import saving_if, time_with
+from wavelens.diagnosis.savings import saving_across_ranks, saving_if, time_with
 from wavelens.diagnosis.straggler import straggler_of
 from wavelens.runtime.text import counted, duration, share, some_of
 
@@ -79,7 +79,7 @@ def _heavy_ranks(analysis: Analysis) -> Finding | None:
         return None
     totals, steps = load.totals_ns, load.compute_ns.shape[1]
     factors = dict(zip(load.gpus, (totals.mean() / np.maximum(totals, 1)).tolist(), strict=True))
-    saving = saving_if(analysis, "all ranks have the same work", ScaledWork(COMPUTE, factors))
+    saving = saving_across_ranks(analysis, "all ranks have the same work", ScaledWork(COMPUTE, factors))
     if not _is_worth_it(saving):
         return None
     words, numbers = _named([load.gpus[at] for at in heavy])
@@ -88,7 +88,7 @@ def _heavy_ranks(analysis: Analysis) -> Finding | None:
     if _has_messages(analysis):
         advice = "Move layers off their stage. The first and last stages also hold the embedding and the loss."
     advice += " If their work is equal already, check what they share: a node, its cooling or its power cap."
-    advice += if_absent(analysis, "the gain may be larger")
+    advice += if_absent(analysis, "the gain is estimated from the steps that all have")
     return Finding(
         f"{words.capitalize()} compute for {duration(theirs)} a step, and the others wait after {duration(others)}",
         {"ranks": numbers[:64], "count": len(heavy), "compute_ns": theirs, "others_compute_ns": others, "steps": steps},

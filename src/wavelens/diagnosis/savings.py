@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from wavelens.analysis.figures import Analysis
+from wavelens.analysis.ranks.short_records import short_records
 from wavelens.analysis.replay.courses import Times
 from wavelens.analysis.replay.critical_path import kernels_on_path_ns
 from wavelens.analysis.replay.draft import Change
@@ -10,6 +11,7 @@ from wavelens.analysis.replay.fixes import FasterKernels, WithoutCalls
 from wavelens.analysis.replay.outline import outline
 from wavelens.analysis.replay.overhead import notable_overhead
 from wavelens.analysis.replay.prediction import after_fix, measured, predicted
+from wavelens.analysis.replay.recorded_part import LEAST_COVERED, Within, covered_share
 from wavelens.diagnosis.finding import Fix, Saving
 from wavelens.model.database import literal
 
@@ -34,6 +36,17 @@ def saving_if(analysis: Analysis, assumes: str, *changes: Change, part: float = 
     )
 
 
+def saving_across_ranks(analysis: Analysis, assumes: str, change: Change) -> Saving | None:
+    """For a change to GPU work, whose gain shows only while all ranks were recorded."""
+    short = short_records(analysis.database.whole)
+    shared = short.shared_by(
+        gpu for gpu, own in short.stretches.items() if covered_share(analysis, own) >= LEAST_COVERED
+    )
+    if not LEAST_COVERED <= (covered := covered_share(analysis, shared)) < 1:
+        return saving_if(analysis, assumes, change)
+    return saving_if(analysis, assumes, Within(shared, change), part=1 / covered)
+
+
 def time_with(analysis: Analysis, fixes: Sequence[Fix]) -> float:
     """Return the job's wall time with all these fixes."""
     return _times_with(analysis, fixes).total_ns
@@ -43,7 +56,9 @@ def _times_with(analysis: Analysis, fixes: Sequence[Fix]) -> Times:
     """A step's time is given only if all the fixes are whole."""
     whole = [change for fix in fixes if fix.part == 1 for change in fix.changes]
     times = predicted(analysis, whole, is_fix=True) if whole else measured(analysis)
-    gains = [fix.part * (times.total_ns - after_fix(analysis, [*whole, *fix.changes])) for fix in fixes if fix.part < 1]
+    gains = [
+        fix.part * (times.total_ns - after_fix(analysis, [*whole, *fix.changes])) for fix in fixes if fix.part != 1
+    ]
     return Times(times.total_ns - sum(gains), None) if gains else times
 
 

@@ -7,18 +7,21 @@ from wavelens.analysis import subjects
 from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.host.threads import host_threads
 from wavelens.analysis.ranks.lateness import Excess, excess_of
+from wavelens.analysis.ranks.short_records import short_records
 from wavelens.analysis.ranks.summary import Communication, communication
 from wavelens.analysis.replay.draft import Change
 from wavelens.analysis.replay.fixes import FasterHost, ScaledWork
 from wavelens.analysis.replay.outline import outline
 from wavelens.analysis.replay.prediction import measured
 from wavelens.analysis.replay.rank_waits import rank_waits
+from wavelens.analysis.replay.recorded_part import LEAST_COVERED, covered_share
 from wavelens.analysis.replay.workload import workload
+from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.gpus import timelines
 from wavelens.analysis.timeline.idle import Idle, summed_idle
 from wavelens.analysis.timeline.work import COMPUTE, COPIES, GpuId
 from wavelens.diagnosis import follow_ups
-from wavelens.diagnosis.absent_ranks import if_absent
+from wavelens.diagnosis.absent_ranks import if_absent, short_ranks
 from wavelens.diagnosis.finding import WARNING_FROM, Finding, NotChecked, Saving
 from wavelens.diagnosis.host_straggler import host_straggler
 from wavelens.diagnosis.savings import saving_if
@@ -81,7 +84,13 @@ def _fixed(analysis: Analysis, gpu: GpuId, *, arrives_last: bool) -> Straggler:
             ScaledWork(COMPUTE, {gpu: 1 - max(0, doing.extra_compute_ns) / max(1, own.compute_ns)}),
             ScaledWork(COPIES, {gpu: 1 - max(0, doing.extra_copies_ns) / max(1, own.exposed_copies_ns)}),
         ]
-    return Straggler(gpu, doing, saving_if(analysis, f"{gpu.name} is as fast as its peers", *changes), arrives_last)
+    # The replay gains nothing once its own record has ended, nor before that of a peer begins.
+    short = short_records(analysis.database.whole)
+    gaining = Stretch(short.shared_by([gpu, *peers]).since, short.shared_by([gpu]).till)
+    covered = covered_share(analysis, gaining)
+    part = 1 / covered if covered >= LEAST_COVERED else 1
+    saving = saving_if(analysis, f"{gpu.name} is as fast as its peers", *changes, part=part)
+    return Straggler(gpu, doing, saving, arrives_last)
 
 
 def _usually_last(analysis: Analysis, ranks: Communication) -> GpuId | None:
@@ -116,6 +125,8 @@ def straggler(analysis: Analysis) -> Iterator[Finding | NotChecked]:
             yield NotChecked(_why_unmatched(analysis, ranks))
         elif len({len(thread.steps[0]) for thread in host_threads(analysis)}) > 1:
             yield NotChecked("the ranks recorded different numbers of steps; narrow to a step that all have")
+        elif short := short_ranks(analysis):
+            yield NotChecked(f"the time outside the shorter record of {short}; profile the same steps on all ranks")
         return
     gpu, doing = found.gpu, found.doing
     evidence: dict[str, object] = {"rank": gpu.rank, "host": gpu.host, "device": gpu.device}
@@ -136,7 +147,7 @@ def straggler(analysis: Analysis) -> Iterator[Finding | NotChecked]:
         title = "alone computes longer than its peers, which wait for it"
     offsets = (_ClockOffset(each.gpu.rank, each.gpu.device, each.clock_offset_ns) for each in ranks.gpus)
     furthest = Ranked.of(offsets, weight=lambda each: abs(each.offset_ns or 0)).first(_MOST_GPUS)
-    among = if_absent(analysis, "it is the last of those present, and the gain may differ")
+    among = if_absent(analysis, "it is the last of those present, and the gain is less sure")
     narrowing = {key: value for key, value in (("rank", gpu.rank), ("device", gpu.device)) if value is not None}
     shares_rank = gpu.rank is not None and sum(each.gpu.owner == gpu.owner for each in timelines(analysis).gpus) > 1
     name = f"device {gpu.device} of {gpu.name}" if shares_rank else gpu.name

@@ -15,6 +15,8 @@ _MOST_LISTED = 3
 _NEARLY_ALL = 0.8
 # Something on the host that accounts for less of the delay is not its cause.
 _EXPLAINING = 0.25
+# A peer that goes on for this share of the span after the late GPU has ended does other work, such as evaluating.
+_LONGER = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,18 +53,14 @@ class Excess:
 
 
 def excess_of(database: Database, gpus: list[GpuTime], late: GpuId, peers: list[GpuId]) -> Excess:
-    breakdowns, short = {each.gpu: each.breakdown for each in gpus}, short_records(database.whole).stretches
-    # Records of different lengths are compared by their rates.
-    lengths = {
-        peer: max(1, breakdowns[peer].span_ns) / max(1, breakdowns[late].span_ns) if {late, peer} & short.keys() else 1
-        for peer in peers
-    }
+    breakdowns, lengths = {each.gpu: each.breakdown for each in gpus}, _relative_lengths(database, gpus, late, peers)
+    compared = [peer for peer in peers if lengths[peer] == 1] or peers
 
     def excess(part: str) -> int:
-        usual = median(getattr(breakdowns[peer], part) / length for peer, length in lengths.items())
+        usual = median(getattr(breakdowns[peer], part) / lengths[peer] for peer in compared)
         return int(getattr(breakdowns[late], part) - usual)
 
-    # All end together, so a shorter span is a later start.
+    # Those of length 1 end together, so a shorter span is a later start.
     late_start_ns = max(0, -excess("span_ns"))
     parts = (excess("compute_ns"), excess("exposed_copies_ns"), excess("idle_ns") + late_start_ns)
     mostly = ("compute", "copies", "idle")[parts.index(max(parts))]
@@ -72,6 +70,19 @@ def excess_of(database: Database, gpus: list[GpuTime], late: GpuId, peers: list[
     return Excess(
         mostly, *parts, late_start_ns, host=host if host and host.excess_ns >= _EXPLAINING * max(parts) else None
     )
+
+
+def _relative_lengths(database: Database, gpus: list[GpuTime], late: GpuId, peers: list[GpuId]) -> dict[GpuId, float]:
+    """Return 1 for a peer that covers the same part of the job, and else its span over the late GPU's."""
+    short, spans = short_records(database.whole), {each.gpu: max(1, each.breakdown.span_ns) for each in gpus}
+    ends = {each.gpu: each.start_ns + spans[each.gpu] - short.offset_ns(each.gpu) for each in gpus}
+
+    def is_alike(peer: GpuId) -> bool:
+        are_aligned = {late.owner, peer.owner} <= short.offsets_ns.keys()
+        goes_on = are_aligned and ends[peer] - ends[late] > _LONGER * spans[late]
+        return not goes_on and not {late, peer} & short.stretches.keys()
+
+    return {peer: 1 if is_alike(peer) else spans[peer] / spans[late] for peer in peers}
 
 
 def _excess_kernels(database: Database, late: GpuId, peer_count: float) -> list[KernelExcess]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from wavelens.analysis.ranks.collectives import all_collectives
 from wavelens.analysis.ranks.meetings import all_meetings
-from wavelens.analysis.ranks.operations import MESSAGES, ONE_WAY
+from wavelens.analysis.ranks.waiting import two_way_rows
 from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.work import GpuId, RankId, per_database
 from wavelens.model.database import Database
@@ -43,7 +43,7 @@ def short_records(database: Database) -> ShortRecords:
     short = ShortRecords({}, meetings.offsets_ns)
     leads = np.array([short.offset_ns(gpu) for gpu in found.gpus])[found.gpu]
     starts, ends = found.starts - leads, found.ends - leads
-    needs_all = np.flatnonzero(~np.isin(found.operations, [*ONE_WAY, *MESSAGES])[found.operation])
+    needs_all = two_way_rows(found)
     for _, in_group in groups(found.group[needs_all]):
         members = {at: needs_all[in_group][own] for at, own in groups(found.gpu[needs_all[in_group]])}
         fullest = max(members.values(), key=len)

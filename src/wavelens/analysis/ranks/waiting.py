@@ -58,9 +58,7 @@ def split_waiting(collectives: Collectives) -> Waiting:
 def match(collectives: Collectives) -> tuple[Integers, list[ClockLink]]:
     """For each row, one row that stands for its collective; and the offsets found between pairs of GPUs."""
     same = np.arange(len(collectives.gpu))
-    is_two_way = np.array([name not in ONE_WAY for name in collectives.operations])[collectives.operation]
-    two_way = np.flatnonzero(is_two_way & ~_is_between_stages(collectives))
-    links = []
+    two_way, links = two_way_rows(collectives), []
     for _, in_group in groups(collectives.group[two_way]):
         rows = two_way[in_group]
         members = {gpu: rows[own] for gpu, own in groups(collectives.gpu[rows])}
@@ -78,6 +76,12 @@ def match(collectives: Collectives) -> tuple[Integers, list[ClockLink]]:
         if len(teams) > 1:
             links += _join_teams(collectives, teams, same)
     return same, links
+
+
+def two_way_rows(collectives: Collectives) -> Integers:
+    """Return those that no member of their group can finish without all the others."""
+    is_two_way = np.array([name not in ONE_WAY for name in collectives.operations])[collectives.operation]
+    return np.flatnonzero(is_two_way & ~_is_between_stages(collectives))
 
 
 def _join_teams(collectives: Collectives, teams: dict[int, Integers], same: Integers) -> list[ClockLink]:

@@ -13,6 +13,7 @@ from wavelens.analysis.ranks.short_records import ShortRecords, short_records
 from wavelens.analysis.replay.outline import TrackOutline, outline
 from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.coverage import busy_ns
+from wavelens.analysis.timeline.steady import steady_states
 from wavelens.analysis.timeline.work import COMPUTE, GpuId
 from wavelens.model.intervals import Integers
 
@@ -121,9 +122,15 @@ def _on_host(analysis: Analysis, threads: list[HostThread]) -> Workload | None:
 
 
 def _between_collectives(analysis: Analysis, some: dict[GpuId, TrackOutline]) -> dict[GpuId, tuple[Integers, Integers]]:
-    """Without steps that all share, the collectives cut the run if all have as many. Otherwise it is one step."""
+    """Without steps that all share, the collectives cut the run if all have as many.
+
+    Otherwise each gives as many marked steps as all have, or the whole run is one step.
+    """
     found = all_collectives(analysis.database)
     cuts = {gpu: found.ends[found.rows_of(at)] for at, gpu in enumerate(found.gpus)} if found else {}
     if len(counts := {len(cuts.get(gpu, ())) for gpu in some}) > 1 or 0 in counts:
+        fewest = min(0 if steady_states(analysis)[gpu].loop else len(track.step_starts) for gpu, track in some.items())
+        if fewest >= _FEWEST_SHARED_STEPS:
+            return {gpu: (track.step_starts[:fewest], track.step_stops[:fewest]) for gpu, track in some.items()}
         cuts = {gpu: np.array([track.end_ns]) for gpu, track in some.items()}
     return {gpu: (np.append(track.start_ns, cuts[gpu][:-1]), cuts[gpu]) for gpu, track in some.items()}

@@ -1,15 +1,16 @@
 """Collectives, and who waits in them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from wavelens.analysis import subjects
 from wavelens.analysis.figures import Analysis, figure
+from wavelens.analysis.ranks.short_records import short_records
 from wavelens.analysis.ranks.summary import GpuWaiting, OperationTotal, communication
 from wavelens.report.blocks import Block, Column, Note, Rows, Stat, Stats
 from wavelens.report.section import Section
 from wavelens.report.units import Unit
-from wavelens.runtime.shaping import ListKind, Ranked
+from wavelens.runtime.shaping import HIDDEN, ListKind, Ranked
 from wavelens.runtime.text import counted, duration
 
 
@@ -24,6 +25,7 @@ class Ranks:
     transfer_ns: int | None
     operations: Ranked[OperationTotal]
     gpus: Ranked[GpuWaiting]
+    has_short_records: bool = field(metadata=HIDDEN)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ def _figures(analysis: Analysis) -> RankFigures:
         sum(gpu.transfer_ns for gpu in gpus) if gpus else None,
         Ranked.of(found.operations, ListKind.GPUS),
         Ranked.extremes(gpus, ListKind.GPUS, lambda gpu: -gpu.wait_ns),
+        bool(short_records(analysis.database.whole).stretches),
     )
     return RankFigures(ranks)
 
@@ -71,7 +74,7 @@ def _collectives(figures: RankFigures) -> Iterator[Block]:
             "bus GB/s",
             Unit.NUMBER,
             lambda row: row.bus_gb_per_s,
-            prefix=lambda row: "≥" if row.wait_ns is None or ranks.missing_count else "",
+            prefix=lambda row: "≥" if row.wait_ns is None or ranks.missing_count or ranks.has_short_records else "",
         ),
         brief=3,
     )
