@@ -99,6 +99,13 @@ def test_operator_shapes_do_not_depend_on_indentation(tmp_path):
     assert rows(path, "SELECT input_dims, input_types FROM ranges") == [("[[2,3],[]]", '["long int",""]'), (None, None)]
 
 
+def test_the_files_of_a_merged_trace_that_was_split_again_are_all_read(tmp_path):
+    for rank in (0, 1):
+        events = [gpu_event("k", 5, 1 + rank, rank=rank)]
+        kineto(tmp_path / f"r{rank}.json", events, distributedInfo={"rank": rank, "world_size": 2})
+    assert rows(tmp_path, "SELECT rank, duration_ns FROM dispatches ORDER BY 1") == [(0, 1000), (1, 2000)]
+
+
 def test_merged_ranks_keep_their_own_launches(tmp_path):
     events = [
         each

@@ -108,6 +108,9 @@ def _how_it_repeats(copy: Recognized, source: Recognized) -> str | None:
         return "is wavelens's export of" if is_near else None
     shares_start = _nest(mine.first_records, theirs.first_records)
     if mine.is_merged:
+        # A merged trace that was split again keeps its marks, in files that each state their own rank.
+        if theirs.is_merged and None not in (mine.rank, theirs.rank) and mine.rank != theirs.rank:
+            return None
         # Merging can drop the base time, which the window counts from.
         is_repeat = is_concurrent or shares_start or _nest(mine.last_records, theirs.last_records)
         return "merges records that are also in" if is_repeat and copy.format is source.format else None
