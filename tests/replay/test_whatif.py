@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.captures import CORPUS, cli, event, gpu_event, kernel_csv, kernel_line, kineto, needs_corpus
+from support.distributed_jobs import job_events, write_job
 from support.machine import COMMUNICATION, MAIN, SIDE, Machine
 from support.programs import Program
 from support.random_programs import prediction_error
@@ -71,6 +72,34 @@ def test_a_category_stands_for_its_kernels_whatever_they_are_called(tmp_path, te
     assert reply["measuredNs"] - reply["predictedNs"] == pytest.approx(3_000_000, rel=1e-2)
     assert "2 kernels" in reply["changes"][0]
     assert "category GEMM" in reply["changes"][0]
+
+
+@pytest.mark.parametrize("text", ["copy", "copies", "host to device"])
+def test_copies_answer_to_the_names_that_a_report_gives_them(tmp_path, text):
+    events = [gpu_event("Memcpy HtoD (Pinned -> Device)", 1000, 600, category="gpu_memcpy"), gpu_event("k", 1600, 400)]
+    reply = whatif(kineto(tmp_path / "t.json", events), "--scale", f"{text}=0.5")
+    assert (reply["measuredNs"], reply["predictedNs"]) == (1_000_000, 700_000)
+
+
+@pytest.mark.parametrize("text", ["all_reduce", "AllReduce"])
+def test_an_operation_stands_for_its_transfers_whatever_their_kernel_is_called(tmp_path, text):
+    reply = whatif(write_job(tmp_path, job_events(2, transfer=400)), "--scale", f"{text}=0.5")
+    assert reply["measuredNs"] - reply["predictedNs"] == 10 * 200_000
+
+
+def test_changes_to_the_same_work_multiply_and_it_says_so(looping):
+    reply = whatif(looping, "--scale", "gemm=0.5", "--scale", "gem=0.5")
+    assert reply["predictedNs"] == 50_000_000
+    assert "product of their factors" in reply["assumptions"][-1]
+
+
+@pytest.mark.parametrize(
+    "arguments", [("whatif", "--scale", "\udcff=1"), ("report", "--marker", "\udcff"), ("sql", "SELECT '\udcff'")]
+)
+def test_a_stray_byte_in_an_argument_is_a_plain_error(looping, arguments):
+    done = cli(arguments[0], looping, *arguments[1:])
+    assert done.returncode == 2, done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_it_says_what_limits_the_run_afterwards(looping):

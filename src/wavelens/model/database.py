@@ -16,6 +16,7 @@ from wavelens.model.schema import TABLES, Table
 from wavelens.runtime.context import Context
 from wavelens.runtime.errors import WavelensError
 from wavelens.runtime.replies import Json
+from wavelens.runtime.text import sendable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -84,6 +85,8 @@ class Database:
         return self._connection
 
     def execute(self, query: str, parameters: Sequence[object] = ()) -> duckdb.DuckDBPyConnection:
+        # A name from a command line can hold stray bytes, which then match nothing.
+        query, parameters = sendable(query), [sendable(each) if isinstance(each, str) else each for each in parameters]
         return self.connection_for(query).execute(query, parameters)
 
     def batches(self, query: str, size: int) -> "Iterator[pa.RecordBatch]":

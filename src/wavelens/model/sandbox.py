@@ -17,6 +17,7 @@ from wavelens.runtime.context import Context
 from wavelens.runtime.errors import UsageError, WavelensError
 from wavelens.runtime.files import scratch_folder
 from wavelens.runtime.processes import run_process
+from wavelens.runtime.text import sendable
 
 MAX_QUERY_CHARACTERS = 100_000
 MAX_TIMEOUT_S = 3600
@@ -38,6 +39,8 @@ class Query:
 
 
 def run_query(folder: Path, derived: Mapping[str, Path], query: Query, timeout_s: float, context: Context) -> bytes:
+    if query.text != sendable(query.text):
+        raise UsageError("The query holds bytes that are not UTF-8.")
     if len(query.text) > MAX_QUERY_CHARACTERS:
         raise UsageError(f"The query is longer than the limit of {MAX_QUERY_CHARACTERS:,} characters.")
     if not 0 < timeout_s <= MAX_TIMEOUT_S:

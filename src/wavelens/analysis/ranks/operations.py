@@ -41,6 +41,11 @@ def operation_of(collective: str | None, marker: str | None, kernel: str) -> str
     return UNKNOWN
 
 
+def operation_named(text: str) -> str | None:
+    """Return the operation that a user means by this whole text."""
+    return next((each for each, pattern in _PATTERNS.items() if re.fullmatch(pattern, text, re.IGNORECASE)), None)
+
+
 def bus_factor(operation: str, ranks: int | None) -> float | None:
     """Bytes over the busiest link for each byte of the message, as in nccl-tests' doc/PERFORMANCE.md."""
     if operation in ("broadcast", "reduce", "send", "recv"):

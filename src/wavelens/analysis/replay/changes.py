@@ -8,6 +8,8 @@ import numpy as np
 
 from wavelens.analysis.figures import Analysis, figure, remembered
 from wavelens.analysis.host.threads import host_threads, overlap_ns
+from wavelens.analysis.ranks.collectives import all_collectives
+from wavelens.analysis.ranks.operations import operation_named
 from wavelens.analysis.replay.draft import Draft
 from wavelens.analysis.replay.job import Job, job_of
 from wavelens.analysis.replay.launches import GpuNodes, RankNodes
@@ -18,7 +20,7 @@ from wavelens.analysis.timeline.host import CallKind, Spans, picked, spans_by_ra
 from wavelens.analysis.timeline.work import COMPUTE, COPY_KINDS, GpuId, Work
 from wavelens.model.categories import CATEGORIES
 from wavelens.model.database import Database, literal
-from wavelens.model.intervals import Integers, is_inside, merged
+from wavelens.model.intervals import Integers, is_among, is_inside, merged
 from wavelens.runtime.errors import UsageError
 from wavelens.runtime.text import shortened, some_of
 
@@ -33,7 +35,7 @@ _SET_UP_NS = 2_000_000
 
 @dataclass(frozen=True)
 class Scale:
-    """Whatever has `text` in its name, or as its category, takes `factor` times as long."""
+    """Whatever has `text` in its name, or as its category or collective operation, takes `factor` times as long."""
 
     text: str
     factor: float
@@ -104,9 +106,10 @@ class Scale:
         is_named = are_named(_names_by_code(job.gpus[0].records.work) if job.gpus else [])
         known = job.gpus[0].records.work.kernels if job.gpus else []
         is_named[: len(known)] |= np.array([each.category == self.category for each in known], bool)
+        transfers = _ids_of_operation(segment.analysis.database.whole, operation_named(self.text))
         for gpu in (gpu for gpu in job.gpus if self.rank in (None, _number_of(gpu))):
             codes = gpu.records.work.codes
-            kernels.append(gpu.nodes[is_named[codes] & (codes >= 0)])
+            kernels.append(gpu.nodes[(is_named[codes] | is_among(gpu.records.work.ids, transfers)) & (codes >= 0)])
             copies.append(gpu.nodes[is_named[codes] & (codes < 0)])
         on_host = job.transfers.on_host[are_named(job.transfers.host_names)]
         return _Matches(np.concatenate(kernels), np.concatenate(copies), on_host, ranges)
@@ -142,6 +145,13 @@ class _Matches:
     ranges: list[tuple[RankNodes, Spans]]
 
 
+def _ids_of_operation(database: Database, operation: str | None) -> Integers:
+    """Return them sorted. One NCCL kernel runs many operations, so its name does not tell."""
+    if not operation or not (found := all_collectives(database)) or operation not in found.operations:
+        return np.zeros(0, np.int64)
+    return np.sort(found.ids[found.operation == found.operations.index(operation)])
+
+
 def _number_of(gpu: GpuNodes) -> int | None:
     """Return its rank, or else its device."""
     own = gpu.records.work.gpu
@@ -157,7 +167,10 @@ def _numbers(segment: Segment) -> set[int]:
 
 def _names_by_code(work: Work) -> list[str]:
     """Return a list that `Work.codes` can index, with all that each kind of work is called."""
-    copies = [f"{name}\n{kind}" for name, kind in zip(_COPY_NAMES, COPY_KINDS, strict=True)]
+    copies = [
+        f"{name}\n{kind}\n{kind.replace('_', ' ')}\ncopy\ncopies"
+        for name, kind in zip(_COPY_NAMES, COPY_KINDS, strict=True)
+    ]
     return [*(f"{each.kernel}\n{each.label}" for each in work.kernels), *reversed(copies)]
 
 

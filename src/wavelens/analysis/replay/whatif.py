@@ -85,7 +85,8 @@ def what_if(analysis: Analysis, scales: Sequence[Scale], *, balance: bool, graph
         Bounds(round(min(extremes)), round(max(extremes))) if job.inferred or min(extremes) < max(extremes) else None,
         unprofiled,
         unprofiled_step,
-        list(_assumptions(analysis, job, graphs=graphs, has_overhead=unprofiled is not None)),
+        list(_assumptions(analysis, job, graphs=graphs, has_overhead=unprofiled is not None))
+        + ["Work that several changes match takes the product of their factors."] * (len(scales) > 1),
         path_of(analysis, tallies, after.total_ns),
     )
 
