@@ -143,10 +143,10 @@ def _transfer_advice(analysis: Analysis, ranks: Communication, exposed_ns: int, 
     caveat = if_absent(analysis, "waiting may pass for transfer: rule out a straggler first, with all the traces")
     if not rank_waits(analysis):
         yield _INCLUDES_WAITING
-    elif not caveat and (unmatched := _unmatched_share(analysis)) > _MOSTLY_UNMATCHED:
-        yield f"{unmatched:.0%} of their time could not be matched across ranks. {_MAY_BE_WAITING}"
     elif caveat:
         yield caveat.lstrip()
+    elif (unmatched := _unmatched_share(analysis)) > _MOSTLY_UNMATCHED:
+        yield f"{unmatched:.0%} of their time could not be matched across ranks. {_MAY_BE_WAITING}"
     spare_compute_ns = total.compute_ns - (total.communication_ns - total.exposed_communication_ns)
     if spare_compute_ns < exposed_ns / 2:
         yield (

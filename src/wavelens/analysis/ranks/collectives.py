@@ -1,12 +1,13 @@
 """Each GPU's collective kernels, with what the capture says about them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from wavelens.analysis.narrowing import ranges_in_scope
 from wavelens.analysis.ranks.operations import bytes_of_input, operation_of
-from wavelens.analysis.timeline.work import GPU_KEY, NONE, GpuId, per_database
+from wavelens.analysis.timeline.work import GPU_KEY, NONE, GpuId, RankId, per_database
 from wavelens.model.categories import COLLECTIVE
 from wavelens.model.database import Database
 from wavelens.model.intervals import Integers
@@ -42,6 +43,11 @@ class Collectives:
 
     def rows_of(self, gpu: int) -> slice:
         return slice(*np.searchsorted(self.gpu, [gpu, gpu + 1]))
+
+    def aligned(self, offsets_ns: Mapping[RankId, int]) -> tuple[Integers, Integers]:
+        """Return the starts and ends on one clock, given how far each rank's is ahead."""
+        leads = np.array([offsets_ns.get(gpu.owner, 0) for gpu in self.gpus], np.int64)[self.gpu]
+        return self.starts - leads, self.ends - leads
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,7 @@ def all_meetings(database: Database) -> Meetings | None:
     _match_in_order(collectives, same)
     by_gpu = offsets_from(links)
     offsets = {collectives.gpus[gpu].owner: by_gpu[gpu] for gpu in sorted(by_gpu, reverse=True)}
-    leads = np.array([offsets.get(gpu.owner, 0) for gpu in collectives.gpus], np.int64)[collectives.gpu]
-    starts, ends = collectives.starts - leads, collectives.ends - leads
+    starts, ends = collectives.aligned(offsets)
     has_guessed_peers = _match_by_end(collectives, same, starts, ends, is_message)
 
     def extreme(values: Integers, pick: np.ufunc, among: np.ndarray | slice = slice(None)) -> Integers:

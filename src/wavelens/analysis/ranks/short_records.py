@@ -10,7 +10,7 @@ import numpy as np
 
 from wavelens.analysis.ranks.collectives import all_collectives
 from wavelens.analysis.ranks.meetings import all_meetings
-from wavelens.analysis.ranks.waiting import two_way_rows
+from wavelens.analysis.ranks.waiting import members_by_group
 from wavelens.analysis.segments.cuts import Stretch
 from wavelens.analysis.timeline.work import GpuId, RankId, per_database
 from wavelens.model.database import Database
@@ -41,11 +41,8 @@ def short_records(database: Database) -> ShortRecords:
     if not (found := all_collectives(database)) or not (meetings := all_meetings(database)):
         return ShortRecords({}, {})
     short = ShortRecords({}, meetings.offsets_ns)
-    leads = np.array([short.offset_ns(gpu) for gpu in found.gpus])[found.gpu]
-    starts, ends = found.starts - leads, found.ends - leads
-    needs_all = two_way_rows(found)
-    for _, in_group in groups(found.group[needs_all]):
-        members = {at: needs_all[in_group][own] for at, own in groups(found.gpu[needs_all[in_group]])}
+    starts, ends = found.aligned(short.offsets_ns)
+    for members in members_by_group(found):
         fullest = max(members.values(), key=len)
         first_ns, last_ns = ends[fullest].min(), starts[fullest].max()
         tolerated_ns = _TOLERATED * (ends[fullest].max() - starts[fullest].min())
@@ -64,8 +61,10 @@ def lacks_a_member(database: Database) -> np.ndarray:
     """For each row of `all_collectives`, tell whether a GPU of its group was not recording."""
     found, short = all_collectives(database), short_records(database)
     assert found
-    ends = found.ends - np.array([short.offset_ns(gpu) for gpu in found.gpus])[found.gpu]
-    is_lacking = np.zeros(len(ends), bool)
-    for _, rows in groups(found.group) if short.stretches else ():
+    is_lacking = np.zeros(len(found.gpu), bool)
+    if not short.stretches:
+        return is_lacking
+    _, ends = found.aligned(short.offsets_ns)
+    for _, rows in groups(found.group):
         is_lacking[rows] = ~short.shared_by(found.gpus[at] for at in np.unique(found.gpu[rows])).holds(ends[rows])
     return is_lacking

@@ -4,6 +4,7 @@ With the clocks aligned on its end, the rank that spent least time in a collecti
 transfer. Aligning on each collective anew makes the split immune to clocks that drift.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,10 +59,8 @@ def split_waiting(collectives: Collectives) -> Waiting:
 def match(collectives: Collectives) -> tuple[Integers, list[ClockLink]]:
     """For each row, one row that stands for its collective; and the offsets found between pairs of GPUs."""
     same = np.arange(len(collectives.gpu))
-    two_way, links = two_way_rows(collectives), []
-    for _, in_group in groups(collectives.group[two_way]):
-        rows = two_way[in_group]
-        members = {gpu: rows[own] for gpu, own in groups(collectives.gpu[rows])}
+    links = []
+    for members in members_by_group(collectives):
         # Where groups were not recorded, those that do not fit the first GPU may still fit one another.
         teams: dict[int, Integers] = {}
         while members and len(teams) < _MOST_UNNAMED_GROUPS:
@@ -78,10 +77,13 @@ def match(collectives: Collectives) -> tuple[Integers, list[ClockLink]]:
     return same, links
 
 
-def two_way_rows(collectives: Collectives) -> Integers:
-    """Return those that no member of their group can finish without all the others."""
+def members_by_group(collectives: Collectives) -> Iterator[dict[int, Integers]]:
+    """For each group, yield each GPU's rows of the collectives that no member can finish without all the others."""
     is_two_way = np.array([name not in ONE_WAY for name in collectives.operations])[collectives.operation]
-    return np.flatnonzero(is_two_way & ~_is_between_stages(collectives))
+    two_way = np.flatnonzero(is_two_way & ~_is_between_stages(collectives))
+    for _, in_group in groups(collectives.group[two_way]):
+        rows = two_way[in_group]
+        yield {gpu: rows[own] for gpu, own in groups(collectives.gpu[rows])}
 
 
 def _join_teams(collectives: Collectives, teams: dict[int, Integers], same: Integers) -> list[ClockLink]:

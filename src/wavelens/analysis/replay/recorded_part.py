@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wavelens.analysis.figures import Analysis
+from wavelens.analysis.figures import Analysis, figure
 from wavelens.analysis.ranks.short_records import short_records
 from wavelens.analysis.replay.draft import Change, Draft
 from wavelens.analysis.replay.outline import outline
@@ -33,9 +33,18 @@ class Within:
 
 def covered_share(analysis: Analysis, stretch: Stretch) -> float:
     """Return how much of the run in scope lies in a stretch of the job's clock."""
-    if stretch == Stretch() or not (job := outline(analysis)) or not job.gpus:
+    if stretch == Stretch() or not (run := _run_in_scope(analysis)):
         return 1
+    return max(0, min(run.till, stretch.till) - max(run.since, stretch.since)) / max(1, run.till - run.since)
+
+
+@figure
+def _run_in_scope(analysis: Analysis) -> Stretch | None:
+    """On the job's clock. Return None if there is no GPU work."""
+    if not (job := outline(analysis)) or not job.gpus:
+        return None
     short = short_records(analysis.database.whole)
-    first = min(track.start_ns - short.offset_ns(gpu) for gpu, track in job.gpus.items())
-    last = max(track.end_ns - short.offset_ns(gpu) for gpu, track in job.gpus.items())
-    return max(0, min(last, stretch.till) - max(first, stretch.since)) / max(1, last - first)
+    return Stretch(
+        min(track.start_ns - short.offset_ns(gpu) for gpu, track in job.gpus.items()),
+        max(track.end_ns - short.offset_ns(gpu) for gpu, track in job.gpus.items()),
+    )

@@ -85,8 +85,7 @@ def what_if(analysis: Analysis, scales: Sequence[Scale], *, balance: bool, graph
         Bounds(round(min(extremes)), round(max(extremes))) if job.inferred or min(extremes) < max(extremes) else None,
         unprofiled,
         unprofiled_step,
-        list(_assumptions(analysis, job, graphs=graphs, has_overhead=unprofiled is not None))
-        + ["Work that several changes match takes the product of their factors."] * (len(scales) > 1),
+        list(_assumptions(analysis, job, scales, graphs=graphs, has_overhead=unprofiled is not None)),
         path_of(analysis, tallies, after.total_ns),
     )
 
@@ -115,7 +114,9 @@ def _described(analysis: Analysis, scale: Scale, counts: Counter[str]) -> str:
     return f"{scale.text} takes {scale.factor:g} times as long{where}: {matched}{among}"
 
 
-def _assumptions(analysis: Analysis, job: Outline, *, graphs: bool, has_overhead: bool) -> Iterator[str]:
+def _assumptions(
+    analysis: Analysis, job: Outline, scales: Sequence[Scale], *, graphs: bool, has_overhead: bool
+) -> Iterator[str]:
     yield (
         "All other work keeps its recorded length. In truth, kernels that overlap slow each other, and work that moves "
         "to other processes takes cores from the main one."
@@ -138,6 +139,8 @@ def _assumptions(analysis: Analysis, job: Outline, *, graphs: bool, has_overhead
     error = unchanged_times(analysis).total_ns / max(1, measured(analysis).total_ns) - 1
     if abs(error) > _NOTABLE_ERROR:
         yield f"Replaying the unchanged run misses its time by {share(100 * abs(error))}, so the model lacks something."
+    if len(scales) > 1:
+        yield "Work that several changes match takes the product of their factors."
 
 
 def _unmeasured_ns(segment: Segment) -> int:

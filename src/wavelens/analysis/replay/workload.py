@@ -105,9 +105,11 @@ def _recorded_by_all(short: ShortRecords, tracks: dict[GpuId, TrackOutline]) -> 
     needed = np.clip(max((len(track.step_starts) for track in tracks.values()), default=0), 1, _FEWEST_SHARED_STEPS)
     whole = {gpu: track for gpu, track in tracks.items() if gpu not in short.stretches}
     usable = [gpu for gpu in tracks if gpu in whole or len(steps_in(gpu, short.stretches[gpu])) >= needed]
+    if len(usable) == len(whole):
+        return whole
     shared = short.shared_by(usable)
     steps = {gpu: steps_in(gpu, shared) for gpu in usable}
-    if len(usable) == len(whole) or (count := min(map(len, steps.values()))) < needed:
+    if (count := min(map(len, steps.values()))) < needed:
         return whole
     return {gpu: tracks[gpu].with_steps(rows[:count]) for gpu, rows in steps.items()}
 
